@@ -1,0 +1,138 @@
+//! Targets: which hardware to behave and be timed as.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::Timing;
+use crate::files::{self, FileError};
+
+const FORMAT: u32 = 1;
+
+const PRESETS: [(&str, &str); 8] = [
+    ("sim", include_str!("../presets/sim.json")),
+    ("tsim", include_str!("../presets/tsim.json")),
+    ("tsim-axi64", include_str!("../presets/tsim-axi64.json")),
+    ("tsim-axi128", include_str!("../presets/tsim-axi128.json")),
+    ("pynq", include_str!("../presets/pynq.json")),
+    ("ultra96", include_str!("../presets/ultra96.json")),
+    ("zcu104", include_str!("../presets/zcu104.json")),
+    ("de10nano", include_str!("../presets/de10nano.json")),
+];
+
+/// One of VTA's implementations. They disagree on some streams.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Core {
+    /// TVM's functional simulator, fsim.
+    Reference,
+    /// The Xilinx HLS design.
+    Hls,
+    /// The Chisel RTL.
+    Chisel,
+}
+
+impl Core {
+    /// Every core.
+    pub const ALL: [Core; 3] = [Core::Reference, Core::Hls, Core::Chisel];
+}
+
+impl fmt::Display for Core {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Core::Reference => "reference",
+            Core::Hls => "hls",
+            Core::Chisel => "chisel",
+        })
+    }
+}
+
+/// A core with its timing. The geometry comes from a [`Config`](crate::Config).
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Target {
+    format: u32,
+    /// The name that reports show.
+    pub name: String,
+    /// Whose results it gives.
+    pub core: Core,
+    /// How long its work takes.
+    pub timing: Timing,
+}
+
+/// Why a target could not be had.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum TargetError {
+    /// The name is neither a preset nor a file.
+    #[error("no target `{name}`: give a target file or one of {}", Target::names().collect::<Vec<_>>().join(", "))]
+    Unknown {
+        /// What was asked for.
+        name: String,
+    },
+    /// The file could not be read.
+    #[error(transparent)]
+    File(#[from] FileError),
+    /// The text is no valid target.
+    #[error("{}{cause}", path.as_ref().map(|path| format!("{}: ", path.display())).unwrap_or_default())]
+    Invalid {
+        /// The file, if the text came from one.
+        path: Option<PathBuf>,
+        /// What is wrong.
+        cause: String,
+    },
+}
+
+impl Target {
+    /// The names of the presets.
+    pub fn names() -> impl Iterator<Item = &'static str> {
+        PRESETS.iter().map(|(name, _)| *name)
+    }
+
+    /// The preset of this name, in any letter case.
+    pub fn preset(name: &str) -> Result<Target, TargetError> {
+        match PRESETS.iter().find(|(preset, _)| preset.eq_ignore_ascii_case(name)) {
+            Some((_, text)) => Target::from_json(text),
+            None => Err(TargetError::Unknown { name: name.into() }),
+        }
+    }
+
+    /// The preset of this name, or else the target file at this path.
+    pub fn resolve(name_or_path: &str) -> Result<Target, TargetError> {
+        let path = Path::new(name_or_path);
+        match Target::preset(name_or_path) {
+            Err(TargetError::Unknown { .. }) if path.exists() => {
+                let text = files::read_text(path, files::MAX_SETTINGS_BYTES)?;
+                Target::parse(&text)
+                    .map_err(|cause| TargetError::Invalid { path: Some(path.into()), cause })
+            }
+            preset => preset,
+        }
+    }
+
+    /// Reads the text of a target file.
+    pub fn from_json(text: &str) -> Result<Target, TargetError> {
+        Target::parse(text).map_err(|cause| TargetError::Invalid { path: None, cause })
+    }
+
+    fn parse(text: &str) -> Result<Target, String> {
+        let target: Target = serde_json::from_str(text).map_err(|error| error.to_string())?;
+        if target.format != FORMAT {
+            return Err(format!(
+                "target format {} is unknown; this release reads {FORMAT}",
+                target.format
+            ));
+        }
+        target.timing.validate()?;
+        Ok(target)
+    }
+}
+
+impl Default for Target {
+    /// The `sim` preset.
+    fn default() -> Target {
+        Target::preset("sim").expect("presets are tested to be valid")
+    }
+}

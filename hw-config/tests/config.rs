@@ -1,0 +1,89 @@
+//! Configurations against upstream's documented values, and files as people save them.
+
+use vta_hw_config::{Config, ConfigFile, Encoding, Field, Scratchpad, Target, files};
+
+const UPSTREAM: &str = r#"{"TARGET" : "pynq", "HW_VER" : "0.0.2", "LOG_INP_WIDTH" : 3,
+  "LOG_WGT_WIDTH" : 3, "LOG_ACC_WIDTH" : 5, "LOG_BATCH" : 0, "LOG_BLOCK" : 4,
+  "LOG_UOP_BUFF_SIZE" : 15, "LOG_INP_BUFF_SIZE" : 15, "LOG_WGT_BUFF_SIZE" : 18,
+  "LOG_ACC_BUFF_SIZE" : 17, "LOG_BLOCK_IN": 4, "LOG_OUT_BUFF_SIZE": 15}"#;
+
+#[test]
+fn upstreams_file_gives_the_documented_sizes() {
+    let file = ConfigFile::from_json(UPSTREAM).unwrap();
+    assert_eq!((file.config, file.target.as_deref()), (Config::default(), Some("pynq")));
+    assert_eq!(Scratchpad::ALL.map(|pad| file.config.element_bytes(pad)), [4, 256, 16, 64, 16]);
+    assert_eq!(Scratchpad::ALL.map(|pad| file.config.depth(pad)), [8192, 1024, 2048, 2048, 2048]);
+    assert_eq!(file.config.to_string(), "1x16_i8w8a32_15_15_18_17 (0.0.2)");
+}
+
+#[test]
+fn fields_lie_where_upstreams_headers_put_them() {
+    let offset =
+        |fields: &[Field], name| fields.iter().find(|field| field.name == name).unwrap().offset;
+    for (encoding, expected) in
+        [(Encoding::V1, [9, 25, 64, 110, 111]), (Encoding::V2, [10, 26, 64, 111, 112])]
+    {
+        let layout = Config::default().with_encoding(encoding).unwrap().layout();
+        let [a, b, c] =
+            ["sram_base", "dram_base", "y_size"].map(|name| offset(&layout.transfer, name));
+        assert_eq!([a, b, c, offset(&layout.alu, "use_imm"), offset(&layout.alu, "imm")], expected);
+    }
+}
+
+#[test]
+fn a_refusal_names_the_key_or_field() {
+    for (text, named) in [
+        (r#"{"LOG_ACC_BUFF_SIZE": 18}"#, "`wgt` of a micro-op"),
+        (r#"{"LOG_UOP_BUFF_SIZE": 16}"#, "of GEMM"),
+        (r#"{"LOG_INP_WIDTH": 6}"#, "LOG_INP_WIDTH"),
+        (r#"{"LOG_BLOCK": 12}"#, "LOG_WGT_BUFF_SIZE"),
+        (r#"{"LOG_BLOCK": -1}"#, "LOG_BLOCK"),
+        (r#"{"LOG_BLOK": 4}"#, "LOG_BLOK"),
+        (r#"{"HW_VER": "0.0.3"}"#, "HW_VER"),
+        ("[", "line 1"),
+    ] {
+        let message = Config::from_json(text).unwrap_err().to_string();
+        assert!(message.contains(named), "{text}: {message}");
+    }
+}
+
+#[test]
+fn a_configuration_survives_being_written() {
+    let text = r#"{"hw_ver": "0.0.1", "log_block_out": "5", "LOG_OUT_WIDTH": 5.0}"#;
+    let config = Config::from_json(text).unwrap();
+    assert_eq!(config.to_string(), "1x16x32_i8w8a32o32_15_15_18_17 (0.0.1)");
+    assert_eq!(Config::from_json(&serde_json::to_string(&config).unwrap()).unwrap(), config);
+}
+
+#[test]
+fn every_preset_is_valid() {
+    for name in Target::names() {
+        assert_eq!(Target::preset(name).unwrap().name, name);
+    }
+}
+
+#[test]
+fn text_reads_alike_in_every_encoding() {
+    let saved = "\u{feff}é,1\r\n2\r3";
+    let little: Vec<u8> = saved.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let big: Vec<u8> = saved.encode_utf16().flat_map(u16::to_be_bytes).collect();
+    for bytes in [saved.into(), little, big] {
+        assert_eq!(files::decode_text(bytes).unwrap(), "é,1\n2\n3");
+    }
+    assert!(files::decode_text(b"a\n\xe9".into()).unwrap_err().to_string().contains("line 2"));
+}
+
+#[test]
+fn a_failed_write_leaves_the_old_file_alone() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("kept");
+    files::write_atomically(&path, b"old").unwrap();
+    let failed = files::write_atomically_with(&path, |file| {
+        file.write_all(b"half")?;
+        Err(std::io::Error::other("disk full"))
+    });
+    assert!(failed.unwrap_err().to_string().ends_with("kept: disk full"));
+    assert_eq!(files::read_bytes(&path, 3).unwrap(), b"old");
+    assert_eq!(folder.path().read_dir().unwrap().count(), 1);
+    assert!(files::read_bytes(&path, 2).unwrap_err().to_string().contains("limit of 2"));
+}
