@@ -1,0 +1,254 @@
+//! Instructions and micro-ops to and from their bits.
+
+use vta_hw_config::{Config, Encoding, Field, Layout};
+
+use crate::{
+    Alu, AluOp, ElementIndex, Factors, Gemm, Instruction, Loops, MemoryType, MicroOp, Operation,
+    Padding, SramIndex, Tokens, Transfer,
+};
+
+/// Bytes in one encoded instruction.
+pub const INSTRUCTION_BYTES: usize = 16;
+/// Bytes in one encoded micro-op.
+pub const MICRO_OP_BYTES: usize = 4;
+
+const LOAD: u32 = 0;
+const STORE: u32 = 1;
+const GEMM: u32 = 2;
+const FINISH: u32 = 3;
+const ALU: u32 = 4;
+
+/// A value that does not fit its field.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{field} is {value}, which does not fit its {width} bits in encoding {encoding}")]
+#[non_exhaustive]
+pub struct EncodeError {
+    /// The field's name.
+    pub field: &'static str,
+    /// The value.
+    pub value: u32,
+    /// The field's width.
+    pub width: u32,
+    /// The encoding that was asked for.
+    pub encoding: Encoding,
+}
+
+/// Bits that are no instruction.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum DecodeError {
+    /// The opcode is above 4.
+    #[error("opcode {0} is unknown")]
+    Opcode(u32),
+    /// The memory type is above 5.
+    #[error("memory type {0} is unknown")]
+    MemoryType(u32),
+    /// The ALU operation is above 4.
+    #[error("ALU operation {0} is unknown")]
+    AluOp(u32),
+}
+
+/// Encodes and decodes for one configuration. Bits that belong to no field are ignored, and are
+/// written as zeros.
+#[derive(Clone, Debug)]
+pub struct Codec {
+    config: Config,
+    layout: Layout,
+}
+
+/// No field straddles bit 64, so each is read from one word.
+#[inline]
+#[expect(clippy::cast_possible_truncation, reason = "no field is wider than 32 bits")]
+fn unpack<const N: usize>(words: [u64; 2], fields: &[Field; N]) -> [u32; N] {
+    std::array::from_fn(|position| {
+        let Field { offset, width, .. } = fields[position];
+        ((words[usize::from(offset >= 64)] >> (offset % 64)) & ((1 << width) - 1)) as u32
+    })
+}
+
+impl Codec {
+    /// The codec of a configuration.
+    pub fn new(config: &Config) -> Codec {
+        Codec { config: *config, layout: config.layout() }
+    }
+
+    /// The configuration that it encodes for.
+    pub fn config(&self) -> &Config {
+        &self.config
+    }
+
+    fn pack<const N: usize>(
+        &self,
+        fields: &[Field; N],
+        values: [u32; N],
+    ) -> Result<u128, EncodeError> {
+        fields.iter().zip(values).try_fold(
+            0,
+            |bits, (&Field { name, offset, width, .. }, value)| {
+                if u64::from(value) >> width != 0 {
+                    return Err(EncodeError {
+                        field: name,
+                        value,
+                        width,
+                        encoding: self.config.encoding(),
+                    });
+                }
+                // A field of no width may lie at bit 128; its value is 0.
+                Ok(bits | u128::from(value).wrapping_shl(offset))
+            },
+        )
+    }
+
+    fn pack_transfer(&self, transfer: &Transfer, memory: MemoryType) -> Result<u128, EncodeError> {
+        let Transfer { sram_base, dram_base, y_size, x_size, x_stride, padding, .. } = *transfer;
+        let Padding { top, bottom, left, right } = padding;
+        let values = [
+            memory as u32,
+            sram_base.0,
+            dram_base.0,
+            y_size,
+            x_size,
+            x_stride,
+            top,
+            bottom,
+            left,
+            right,
+        ];
+        self.pack(&self.layout.transfer, values)
+    }
+
+    /// Encodes an instruction, or names the first value that does not fit.
+    pub fn encode(
+        &self,
+        instruction: &Instruction,
+    ) -> Result<[u8; INSTRUCTION_BYTES], EncodeError> {
+        #[rustfmt::skip]
+        let (opcode, body) = match instruction.operation {
+            Operation::Load(transfer) => (LOAD, self.pack_transfer(&transfer, transfer.memory)?),
+            Operation::Store(transfer) => {
+                // OUT's code does not fit 0.0.1's two bits, so a STORE carries 0 there.
+                let implied = self.config.encoding() == Encoding::V1 && transfer.memory == MemoryType::Out;
+                (STORE, self.pack_transfer(&transfer, if implied { MemoryType::Uop } else { transfer.memory })?)
+            }
+            Operation::Gemm(Gemm { reset, loops, dst, src, wgt }) => (GEMM, self.pack(&self.layout.gemm, [
+                reset.into(), loops.uop_begin.0, loops.uop_end.0, loops.iter_out, loops.iter_in,
+                dst.outer, dst.inner, src.outer, src.inner, wgt.outer, wgt.inner,
+            ])?),
+            Operation::Alu(Alu { reset, loops, dst, src, op, use_imm, imm }) => (ALU, self.pack(&self.layout.alu, [
+                reset.into(), loops.uop_begin.0, loops.uop_end.0, loops.iter_out, loops.iter_in,
+                dst.outer, dst.inner, src.outer, src.inner, op as u32, use_imm.into(), imm.cast_unsigned().into(),
+            ])?),
+            Operation::Finish => (FINISH, 0),
+        };
+        let Tokens { pop_prev, pop_next, push_prev, push_next } = instruction.tokens;
+        let header = [opcode, pop_prev.into(), pop_next.into(), push_prev.into(), push_next.into()];
+        Ok((self.pack(&self.layout.header, header)? | body).to_le_bytes())
+    }
+
+    fn unpack_transfer(&self, words: [u64; 2]) -> Result<Transfer, DecodeError> {
+        let [code, sram_base, dram_base, y_size, x_size, x_stride, top, bottom, left, right] =
+            unpack(words, &self.layout.transfer);
+        Ok(Transfer {
+            memory: *MemoryType::ALL.get(code as usize).ok_or(DecodeError::MemoryType(code))?,
+            sram_base: SramIndex(sram_base),
+            dram_base: ElementIndex(dram_base),
+            y_size,
+            x_size,
+            x_stride,
+            padding: Padding { top, bottom, left, right },
+        })
+    }
+
+    /// Decodes an instruction. It may still be one that no core accepts: see
+    /// [`Instruction::defect`].
+    #[expect(clippy::cast_possible_truncation, reason = "splits bits into words, and imm has 16")]
+    pub fn decode(&self, bytes: &[u8; INSTRUCTION_BYTES]) -> Result<Instruction, DecodeError> {
+        let bits = u128::from_le_bytes(*bytes);
+        let words = [bits as u64, (bits >> 64) as u64];
+        let [opcode, flags @ ..] = unpack(words, &self.layout.header);
+        let [pop_prev, pop_next, push_prev, push_next] = flags.map(|flag| flag != 0);
+        let loops = |begin, end, iter_out, iter_in| Loops {
+            uop_begin: SramIndex(begin),
+            uop_end: SramIndex(end),
+            iter_out,
+            iter_in,
+        };
+        let factors = |outer, inner| Factors { outer, inner };
+        let operation = match opcode {
+            LOAD => Operation::Load(self.unpack_transfer(words)?),
+            STORE => {
+                let mut transfer = self.unpack_transfer(words)?;
+                if self.config.encoding() == Encoding::V1 && transfer.x_size != 0 {
+                    transfer.memory = MemoryType::Out;
+                }
+                Operation::Store(transfer)
+            }
+            GEMM => {
+                let [
+                    reset,
+                    begin,
+                    end,
+                    outer,
+                    inner,
+                    dst_out,
+                    dst_in,
+                    src_out,
+                    src_in,
+                    wgt_out,
+                    wgt_in,
+                ] = unpack(words, &self.layout.gemm);
+                Operation::Gemm(Gemm {
+                    reset: reset != 0,
+                    loops: loops(begin, end, outer, inner),
+                    dst: factors(dst_out, dst_in),
+                    src: factors(src_out, src_in),
+                    wgt: factors(wgt_out, wgt_in),
+                })
+            }
+            ALU => {
+                let [
+                    reset,
+                    begin,
+                    end,
+                    outer,
+                    inner,
+                    dst_out,
+                    dst_in,
+                    src_out,
+                    src_in,
+                    op,
+                    use_imm,
+                    imm,
+                ] = unpack(words, &self.layout.alu);
+                Operation::Alu(Alu {
+                    reset: reset != 0,
+                    loops: loops(begin, end, outer, inner),
+                    dst: factors(dst_out, dst_in),
+                    src: factors(src_out, src_in),
+                    op: *AluOp::ALL.get(op as usize).ok_or(DecodeError::AluOp(op))?,
+                    use_imm: use_imm != 0,
+                    imm: imm as i16,
+                })
+            }
+            FINISH => Operation::Finish,
+            _ => return Err(DecodeError::Opcode(opcode)),
+        };
+        Ok(Instruction { tokens: Tokens { pop_prev, pop_next, push_prev, push_next }, operation })
+    }
+
+    /// Encodes a micro-op, or names the first index that does not fit.
+    #[expect(clippy::cast_possible_truncation, reason = "a valid layout's micro-op has 32 bits")]
+    pub fn encode_micro_op(&self, micro_op: &MicroOp) -> Result<[u8; MICRO_OP_BYTES], EncodeError> {
+        let bits =
+            self.pack(&self.layout.micro_op, [micro_op.dst.0, micro_op.src.0, micro_op.wgt.0])?;
+        Ok((bits as u32).to_le_bytes())
+    }
+
+    /// Decodes a micro-op. Any bits are one.
+    #[inline]
+    pub fn decode_micro_op(&self, bytes: &[u8; MICRO_OP_BYTES]) -> MicroOp {
+        let [dst, src, wgt] =
+            unpack([u32::from_le_bytes(*bytes).into(), 0], &self.layout.micro_op).map(SramIndex);
+        MicroOp { dst, src, wgt }
+    }
+}

@@ -1,0 +1,79 @@
+//! Whole streams to and from bytes, and the instructions that no core accepts.
+
+use crate::{
+    Codec, EncodeError, Finding, FindingKind, INSTRUCTION_BYTES, Instruction, MemoryType,
+    Operation, Unit,
+};
+
+impl Instruction {
+    /// What makes this a `bad-instruction`, if anything does.
+    pub fn defect(&self) -> Option<&'static str> {
+        let tokens = self.tokens;
+        match (self.unit(), &self.operation) {
+            (Unit::Load, _) if tokens.pop_prev || tokens.push_prev => {
+                Some("the load unit has no previous neighbour to exchange a token with")
+            }
+            (Unit::Store, _) if tokens.pop_next || tokens.push_next => {
+                Some("the store unit has no next neighbour to exchange a token with")
+            }
+            (_, Operation::Store(store)) if !store.padding.is_none() => {
+                Some("a STORE cannot have padding")
+            }
+            (_, Operation::Store(store))
+                if store.x_size != 0 && store.memory != MemoryType::Out =>
+            {
+                Some("a STORE can only move OUT")
+            }
+            (_, Operation::Load(load)) if load.x_size != 0 && load.memory == MemoryType::Out => {
+                Some("a LOAD cannot fill OUT")
+            }
+            _ => None,
+        }
+    }
+}
+
+impl Codec {
+    /// Decodes the instruction at `position` of a stream, or gives its `bad-instruction` finding.
+    pub fn decode_checked(
+        &self,
+        position: usize,
+        bytes: &[u8; INSTRUCTION_BYTES],
+    ) -> Result<Instruction, Finding> {
+        let bad = |cause: String, shown: String| {
+            let mut finding = Finding::new(FindingKind::BadInstruction, [position], cause);
+            finding.listing = vec![shown];
+            finding
+        };
+        let instruction = self.decode(bytes).map_err(|error| {
+            bad(error.to_string(), format!("{:#034x}", u128::from_le_bytes(*bytes)))
+        })?;
+        match instruction.defect() {
+            Some(defect) => Err(bad(defect.into(), instruction.to_string())),
+            None => Ok(instruction),
+        }
+    }
+
+    /// Decodes a stream, or gives the finding of its first bad instruction.
+    pub fn decode_stream(&self, bytes: &[u8]) -> Result<Vec<Instruction>, Finding> {
+        let (whole, rest) = bytes.as_chunks();
+        let mut stream = Vec::with_capacity(whole.len());
+        for (position, bytes) in whole.iter().enumerate() {
+            stream.push(self.decode_checked(position, bytes)?);
+        }
+        if !rest.is_empty() {
+            let cause =
+                format!("the stream ends after {} of this instruction's 16 bytes", rest.len());
+            return Err(Finding::new(FindingKind::BadInstruction, [whole.len()], cause));
+        }
+        Ok(stream)
+    }
+
+    /// Encodes a stream, or gives the position of the first instruction that does not fit.
+    pub fn encode_stream(&self, stream: &[Instruction]) -> Result<Vec<u8>, (usize, EncodeError)> {
+        let mut bytes = Vec::with_capacity(stream.len() * INSTRUCTION_BYTES);
+        for (position, instruction) in stream.iter().enumerate() {
+            bytes.extend(self.encode(instruction).map_err(|error| (position, error))?);
+        }
+        Ok(bytes)
+    }
+}
