@@ -1,0 +1,1 @@
+//! Collective communication between VTA devices, on threads or MPI.

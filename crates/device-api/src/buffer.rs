@@ -1,0 +1,232 @@
+//! Owned device memory, and the host's ways into it.
+
+use std::fmt;
+use std::ops::Range;
+use std::ptr::NonNull;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
+
+use vta_isa::DeviceAddress;
+
+use crate::backend::Allocation;
+use crate::{DeviceError, DeviceId, lock};
+
+/// The most host memory that a copy between buffers takes.
+const STAGING_BYTES: usize = 1 << 20;
+
+/// How a launch uses a buffer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Use {
+    Read,
+    Write,
+}
+
+struct Shared {
+    allocation: Box<dyn Allocation>,
+    len: usize,
+    device: DeviceId,
+    coherent: bool,
+    /// The owner's count of allocated bytes.
+    allocated: Arc<AtomicUsize>,
+    /// Unfinished launches, by [`Use`].
+    launches: Mutex<[usize; 2]>,
+    launch_ended: Condvar,
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        self.allocated.fetch_sub(self.len, Ordering::Relaxed);
+    }
+}
+
+/// A block of device memory.
+///
+/// Clones are handles to the same block, and are equal. It is freed when the last handle is dropped
+/// and the last launch that uses it has ended. Copies first wait for submitted launches that they
+/// would conflict with.
+#[derive(Clone)]
+pub struct Buffer(Arc<Shared>);
+
+impl Buffer {
+    pub(crate) fn new(
+        allocation: Box<dyn Allocation>,
+        len: usize,
+        device: DeviceId,
+        coherent: bool,
+        allocated: Arc<AtomicUsize>,
+    ) -> Buffer {
+        allocated.fetch_add(len, Ordering::Relaxed);
+        let (launches, launch_ended) = Default::default();
+        Buffer(Arc::new(Shared {
+            allocation,
+            len,
+            device,
+            coherent,
+            allocated,
+            launches,
+            launch_ended,
+        }))
+    }
+
+    /// Its length in bytes.
+    pub fn len(&self) -> usize {
+        self.0.len
+    }
+
+    /// Whether it has no bytes.
+    pub fn is_empty(&self) -> bool {
+        self.0.len == 0
+    }
+
+    /// Where its device sees its first byte.
+    pub fn address(&self) -> DeviceAddress {
+        self.0.allocation.address()
+    }
+
+    /// The device that it belongs to.
+    pub fn device(&self) -> DeviceId {
+        self.0.device
+    }
+
+    /// Whether another handle or an unfinished launch also holds it.
+    pub fn is_shared(&self) -> bool {
+        Arc::strong_count(&self.0) > 1
+    }
+
+    /// Copies `bytes` from the host to `offset`.
+    pub fn write(&self, offset: usize, bytes: &[u8]) -> Result<(), DeviceError> {
+        self.range(offset, bytes.len())?;
+        self.wait_before(Use::Write);
+        self.0.allocation.write(offset, bytes)
+    }
+
+    /// Fills `into` with the bytes at `offset`.
+    pub fn read(&self, offset: usize, into: &mut [u8]) -> Result<(), DeviceError> {
+        self.range(offset, into.len())?;
+        self.wait_before(Use::Read);
+        self.0.allocation.read(offset, into)
+    }
+
+    /// All of its bytes.
+    pub fn to_vec(&self) -> Result<Vec<u8>, DeviceError> {
+        let mut bytes = vec![0; self.len()];
+        self.read(0, &mut bytes)?;
+        Ok(bytes)
+    }
+
+    /// Copies `len` bytes to `offset` from `source_offset` of `source`, which may be on another
+    /// device, or be this buffer with the ranges overlapping.
+    pub fn copy_from(
+        &self,
+        offset: usize,
+        source: &Buffer,
+        source_offset: usize,
+        len: usize,
+    ) -> Result<(), DeviceError> {
+        self.range(offset, len)?;
+        source.range(source_offset, len)?;
+        let mut staging = vec![0; len.min(STAGING_BYTES)];
+        let mut copy = |start: usize| {
+            let piece = &mut staging[..(len - start).min(STAGING_BYTES)];
+            source.read(source_offset + start, piece)?;
+            self.write(offset + start, piece)
+        };
+        let mut starts = (0..len).step_by(STAGING_BYTES);
+        if self == source && offset > source_offset {
+            starts.rev().try_for_each(copy)
+        } else {
+            starts.try_for_each(&mut copy)
+        }
+    }
+
+    /// Direct access, which waits for nothing.
+    pub fn map(&self) -> Mapping<'_> {
+        Mapping(self)
+    }
+
+    pub(crate) fn allocation(&self) -> &dyn Allocation {
+        &*self.0.allocation
+    }
+
+    pub(crate) fn range(&self, offset: usize, len: usize) -> Result<Range<usize>, DeviceError> {
+        let end = offset.checked_add(len).filter(|&end| end <= self.len());
+        end.map(|end| offset..end).ok_or(DeviceError::OutOfRange { offset, len, size: self.len() })
+    }
+
+    pub(crate) fn begin_use(&self, usage: Use) {
+        lock(&self.0.launches)[usage as usize] += 1;
+    }
+
+    pub(crate) fn end_use(&self, usage: Use) {
+        lock(&self.0.launches)[usage as usize] -= 1;
+        self.0.launch_ended.notify_all();
+    }
+
+    /// Ends in bounded time, because every launch has a timeout.
+    fn wait_before(&self, usage: Use) {
+        let conflicts = |&mut [readers, writers]: &mut [usize; 2]| {
+            writers > 0 || (usage == Use::Write && readers > 0)
+        };
+        drop(
+            self.0
+                .launch_ended
+                .wait_while(lock(&self.0.launches), conflicts)
+                .unwrap_or_else(PoisonError::into_inner),
+        );
+    }
+}
+
+impl PartialEq for Buffer {
+    fn eq(&self, other: &Buffer) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for Buffer {}
+
+impl fmt::Debug for Buffer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Buffer({} bytes at {} of {})", self.len(), self.address(), self.device())
+    }
+}
+
+/// The host's view of a buffer, with no ordering against launches.
+#[derive(Clone, Copy, Debug)]
+pub struct Mapping<'a>(&'a Buffer);
+
+impl Mapping<'_> {
+    /// Whether [`flush`](Self::flush) and [`invalidate`](Self::invalidate) have nothing to do.
+    pub fn is_coherent(&self) -> bool {
+        self.0.0.coherent
+    }
+
+    /// The first byte, valid while the buffer lives and not to be used while a launch or a copy
+    /// uses the buffer. Device-type memory has none, because ordinary accesses to it can fault.
+    pub fn as_ptr(&self) -> Option<NonNull<u8>> {
+        self.0.allocation().host_pointer()
+    }
+
+    /// Fills `into` with the bytes at `offset`, as the host sees them now.
+    pub fn read(&self, offset: usize, into: &mut [u8]) -> Result<(), DeviceError> {
+        self.0.range(offset, into.len())?;
+        self.0.allocation().read(offset, into)
+    }
+
+    /// Writes `bytes` at `offset`.
+    pub fn write(&self, offset: usize, bytes: &[u8]) -> Result<(), DeviceError> {
+        self.0.range(offset, bytes.len())?;
+        self.0.allocation().write(offset, bytes)
+    }
+
+    /// Makes the host's writes to `len` bytes at `offset` visible to the device.
+    pub fn flush(&self, offset: usize, len: usize) -> Result<(), DeviceError> {
+        let range = self.0.range(offset, len)?;
+        if range.is_empty() { Ok(()) } else { self.0.allocation().flush(range) }
+    }
+
+    /// Makes the device's writes to `len` bytes at `offset` visible to the host.
+    pub fn invalidate(&self, offset: usize, len: usize) -> Result<(), DeviceError> {
+        let range = self.0.range(offset, len)?;
+        if range.is_empty() { Ok(()) } else { self.0.allocation().invalidate(range) }
+    }
+}

@@ -1,0 +1,66 @@
+//! What can go wrong on a device.
+
+use std::time::Duration;
+
+use vta_isa::Finding;
+
+use crate::DeviceId;
+
+/// A failed device operation.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum DeviceError {
+    /// The device has no free block that large.
+    #[error("out of device memory: no free block of {requested} bytes")]
+    OutOfMemory {
+        /// The size asked for.
+        requested: usize,
+    },
+    /// An access reaches past the end of a buffer.
+    #[error("{len} bytes at offset {offset} do not fit a buffer of {size} bytes")]
+    OutOfRange {
+        /// Where the access starts.
+        offset: usize,
+        /// Its length.
+        len: usize,
+        /// The buffer's length.
+        size: usize,
+    },
+    /// A launch names a buffer of another device.
+    #[error("a buffer of {owner} was given to {device}; copy it there first")]
+    ForeignBuffer {
+        /// Whose buffer it is.
+        owner: DeviceId,
+        /// Who was asked to use it.
+        device: DeviceId,
+    },
+    /// An argument is unusable.
+    #[error("{0}")]
+    InvalidArgument(String),
+    /// The stream has a mistake, which stopped the launch.
+    #[error("{0}")]
+    Fault(Box<Finding>),
+    /// The launch ran past its own timeout and was given up.
+    #[error("the launch did not finish within {timeout:?}: {detail}")]
+    LaunchTimedOut {
+        /// The launch's timeout.
+        timeout: Duration,
+        /// The device's state at that moment.
+        detail: String,
+    },
+    /// The wait ended before the launch did. The launch goes on, and can be waited for again.
+    #[error("the launch is still running after a wait of {0:?}")]
+    WaitTimedOut(Duration),
+    /// The device cannot be opened or used any more. The text says how to mend that.
+    #[error("{0}")]
+    Unavailable(String),
+    /// A step of the back end failed. The text names the step and its cause.
+    #[error("{0}")]
+    Backend(String),
+}
+
+impl From<Finding> for DeviceError {
+    fn from(finding: Finding) -> DeviceError {
+        DeviceError::Fault(Box::new(finding))
+    }
+}

@@ -1,0 +1,142 @@
+//! A stream with its buffers, and what comes of running it.
+
+use std::time::Duration;
+
+use vta_isa::{Counters, DeviceAddress, Finding, INSTRUCTION_BYTES};
+
+use crate::buffer::Use;
+use crate::{Buffer, DeviceError, DeviceId};
+
+/// A stream of instructions in device memory, with the buffers that it reads and writes.
+#[derive(Clone, Debug)]
+pub struct Launch {
+    stream: Buffer,
+    offset: usize,
+    instructions: usize,
+    reads: Vec<Buffer>,
+    writes: Vec<Buffer>,
+    timeout: Duration,
+}
+
+impl Launch {
+    /// How long a launch may run unless it says otherwise.
+    pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
+
+    /// A launch of the `instructions` that start at byte `offset` of `stream`.
+    pub fn new(stream: &Buffer, offset: usize, instructions: usize) -> Launch {
+        let (reads, writes) = Default::default();
+        Launch {
+            stream: stream.clone(),
+            offset,
+            instructions,
+            reads,
+            writes,
+            timeout: Launch::DEFAULT_TIMEOUT,
+        }
+    }
+
+    /// Adds buffers that it loads from, those with micro-ops included.
+    #[must_use]
+    pub fn reading<'a>(mut self, buffers: impl IntoIterator<Item = &'a Buffer>) -> Launch {
+        add_once(&mut self.reads, buffers);
+        self
+    }
+
+    /// Adds buffers that it stores to. It may load from them too.
+    #[must_use]
+    pub fn writing<'a>(mut self, buffers: impl IntoIterator<Item = &'a Buffer>) -> Launch {
+        add_once(&mut self.writes, buffers);
+        self
+    }
+
+    /// Sets how long it may run, once started, before it is given up.
+    #[must_use]
+    pub fn with_timeout(mut self, timeout: Duration) -> Launch {
+        self.timeout = timeout;
+        self
+    }
+
+    /// The buffer that holds the stream.
+    pub fn stream(&self) -> &Buffer {
+        &self.stream
+    }
+
+    /// Where the device sees the first instruction.
+    pub fn stream_address(&self) -> DeviceAddress {
+        self.stream.address() + self.offset
+    }
+
+    /// The number of instructions.
+    pub fn instructions(&self) -> usize {
+        self.instructions
+    }
+
+    /// The encoded stream, as it is now.
+    pub fn stream_bytes(&self) -> Result<Vec<u8>, DeviceError> {
+        let mut bytes = vec![0; self.stream.range(self.offset, self.stream_len())?.len()];
+        self.stream.map().read(self.offset, &mut bytes)?;
+        Ok(bytes)
+    }
+
+    /// The buffers that it stores to, by address.
+    pub fn writes(&self) -> &[Buffer] {
+        &self.writes
+    }
+
+    /// Every buffer that it uses, the stream's included, once each and by address.
+    pub fn buffers(&self) -> Vec<Buffer> {
+        let mut buffers = Vec::new();
+        add_once(&mut buffers, self.uses().map(|(buffer, _)| buffer));
+        buffers
+    }
+
+    /// How long it may run.
+    pub fn timeout(&self) -> Duration {
+        self.timeout
+    }
+
+    fn stream_len(&self) -> usize {
+        self.instructions.saturating_mul(INSTRUCTION_BYTES)
+    }
+
+    pub(crate) fn uses(&self) -> impl Iterator<Item = (&Buffer, Use)> {
+        let reads =
+            std::iter::once(&self.stream).chain(&self.reads).map(|buffer| (buffer, Use::Read));
+        reads.chain(self.writes.iter().map(|buffer| (buffer, Use::Write)))
+    }
+
+    pub(crate) fn validate(&self, device: DeviceId) -> Result<(), DeviceError> {
+        if let Some((foreign, _)) = self.uses().find(|(buffer, _)| buffer.device() != device) {
+            return Err(DeviceError::ForeignBuffer { owner: foreign.device(), device });
+        }
+        self.stream.range(self.offset, self.stream_len())?;
+        if self.stream_address().element(INSTRUCTION_BYTES).is_none() {
+            let cause = format!(
+                "the stream starts at {}, which is no multiple of 16",
+                self.stream_address()
+            );
+            return Err(DeviceError::InvalidArgument(cause));
+        }
+        Ok(())
+    }
+}
+
+fn add_once<'a>(list: &mut Vec<Buffer>, buffers: impl IntoIterator<Item = &'a Buffer>) {
+    list.extend(buffers.into_iter().cloned());
+    list.sort_by_key(|buffer| (buffer.device(), buffer.address(), buffer.len()));
+    list.dedup();
+}
+
+/// What a finished launch reports.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Completion {
+    /// The device's cycles, if it counts them.
+    pub cycles: Option<u64>,
+    /// The work done, if the device counts it.
+    pub counters: Option<Counters>,
+    /// Wall time inside the launch, without the time that it was queued.
+    pub host_time: Duration,
+    /// What was noticed without stopping it, such as why this core's result differs.
+    pub findings: Vec<Finding>,
+}

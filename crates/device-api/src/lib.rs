@@ -1,0 +1,34 @@
+//! The device trait, buffers and device manager shared by VTA simulators and boards.
+//!
+//! Design choices:
+//!
+//! - **One seam.** Everything above this crate sees a [`Device`] and nothing else.
+//! - **Validation lives once.** A back end implements the thin traits in [`backend`]. Range and
+//!   ownership checks, ordering, cache upkeep and keeping buffers alive are done here for all.
+//! - **A launch names its buffers.** They are flushed before it, invalidated after it if it writes
+//!   them, and cannot be freed under it. Programs therefore need no cache calls of their own.
+//! - **No slices of device memory.** Some of it tolerates only aligned volatile access, so the host
+//!   copies in and out. A [`Mapping`] gives a raw pointer only where that is safe.
+//! - **Every wait ends.** A launch has a timeout, and its failure reaches whoever waits for it.
+
+mod attributes;
+pub mod backend;
+mod buffer;
+mod device;
+mod error;
+mod host_memory;
+mod launch;
+mod queue;
+mod range_allocator;
+
+pub use attributes::{Attributes, DeviceId, DeviceKind};
+pub use buffer::{Buffer, Mapping};
+pub use device::{Device, intercept};
+pub use error::DeviceError;
+pub use launch::{Completion, Launch};
+pub use queue::Submission;
+
+/// Takes a lock even if its last holder panicked: all state behind these locks stays consistent.
+fn lock<T: ?Sized>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

@@ -1,0 +1,1 @@
+//! Shards int8 networks over a mesh of VTA devices.

@@ -1,0 +1,1 @@
+//! Drives VTA accelerators on FPGA boards and behind driver libraries.

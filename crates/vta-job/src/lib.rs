@@ -1,0 +1,1 @@
+//! VTA job files: loading, relocating, running, recording and importing.

@@ -1,0 +1,1 @@
+//! Tensor operators as VTA kernels.

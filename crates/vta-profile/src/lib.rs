@@ -1,0 +1,1 @@
+//! Summaries, traces and reports of where a VTA stream's cycles go.

@@ -1,0 +1,1 @@
+//! The VTA command queue: builds and launches instruction streams.

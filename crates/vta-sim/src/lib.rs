@@ -1,0 +1,1 @@
+//! A fast, bit-exact simulator of the VTA accelerator.

@@ -1,0 +1,1 @@
+//! An event-driven timing model of the VTA accelerator.

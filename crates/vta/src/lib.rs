@@ -1,0 +1,1 @@
+//! Runtime, simulator and driver for the VTA tensor accelerator.

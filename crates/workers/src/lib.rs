@@ -1,0 +1,1 @@
+//! A controller and workers that drive many VTA devices.

@@ -1,0 +1,3 @@
+//! Runs, checks and profiles VTA instruction streams.
+
+fn main() {}
