@@ -36,7 +36,7 @@ pub struct Timeline {
 impl Model {
     /// A device of this geometry and target, with no tokens pending.
     pub fn new(config: &Config, _target: &Target) -> Model {
-        Model { config: config.clone(), tokens: PendingTokens::default() }
+        Model { config: *config, tokens: PendingTokens::default() }
     }
 
     /// The tokens that the launches so far have left.
