@@ -1,0 +1,324 @@
+//! Any shared library with VTA's driver interface, as a device.
+#![expect(unsafe_code, reason = "the C boundary")]
+
+use std::collections::BTreeMap;
+use std::error::Error;
+use std::ffi::{c_int, c_void};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::ptr::NonNull;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::{Arc, Mutex};
+use std::thread;
+
+use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_LOCAL, RTLD_NOW};
+use vta_device_api::backend::{self, Allocation, Backend};
+use vta_device_api::{Attributes, Completion, Device, DeviceError, DeviceKind, Launch};
+use vta_hw_config::{Config, Target};
+use vta_isa::DeviceAddress;
+
+use crate::lock;
+
+/// What TVM passes as `wait_cycles`. Its unit differs between libraries, so our own clock decides.
+const WAIT_CYCLES: u32 = 1 << 31;
+/// The cache functions take the size as an `int`.
+const MAX_BLOCK_BYTES: usize = c_int::MAX as usize;
+const CACHED: c_int = 1;
+
+type CacheFunction = unsafe extern "C" fn(*mut c_void, u32, c_int);
+type CopyFunction = unsafe extern "C" fn(*mut c_void, *const c_void, usize);
+
+/// A loaded library. It is never unloaded, because TVM's registry keeps pointers into it.
+struct Interface {
+    device_alloc: unsafe extern "C" fn() -> *mut c_void,
+    device_free: unsafe extern "C" fn(*mut c_void),
+    device_run: unsafe extern "C" fn(*mut c_void, u32, u32, u32) -> c_int,
+    mem_alloc: unsafe extern "C" fn(usize, c_int) -> *mut c_void,
+    mem_free: unsafe extern "C" fn(*mut c_void),
+    physical_address: unsafe extern "C" fn(*mut c_void) -> u32,
+    copy_from_host: CopyFunction,
+    copy_to_host: CopyFunction,
+    flush: CacheFunction,
+    invalidate: CacheFunction,
+    /// The interface promises no thread safety, and fsim's devices share one global scheduler.
+    running: Mutex<()>,
+    allocating: Mutex<()>,
+    /// Whether a call that was given up has still not returned.
+    stuck: AtomicBool,
+}
+
+/// Opens a shared library with VTA's driver interface (`VTADeviceRun`, `VTAMemAlloc` and so on).
+///
+/// Such a library cannot be asked what it was built for, so `config` and `target` are taken on
+/// trust. Its code runs in this process and a bad stream can hang or crash it: check streams first.
+pub fn open_library(
+    path: &Path,
+    config: Config,
+    target: Target,
+) -> Result<Arc<dyn Device>, DeviceError> {
+    let unavailable =
+        |cause: String| DeviceError::Unavailable(format!("{}: {cause}", path.display()));
+    let interface = Interface::of(path).map_err(unavailable)?;
+    let runner = Runner::start(interface).map_err(unavailable)?;
+    let name = format!("lib:{}", path.display());
+    let mut attributes = Attributes::new(name, DeviceKind::Library, config, target);
+    attributes.coherent = false;
+    Ok(backend::into_device(attributes, runner))
+}
+
+/// Loads a library for good.
+pub(crate) fn load(path: &Path, visibility: c_int) -> Result<&'static Library, String> {
+    // SAFETY: loading runs the library's initialisers, which the user vouches for by naming it.
+    match unsafe { Library::open(Some(path), RTLD_NOW | visibility) } {
+        Ok(library) => Ok(Box::leak(Box::new(library))),
+        Err(error) => Err(error.source().map_or_else(|| error.to_string(), ToString::to_string)),
+    }
+}
+
+/// Looks a function up.
+///
+/// # Safety
+/// `F` must be the function's type.
+pub(crate) unsafe fn function<F: Copy>(library: &'static Library, name: &str) -> Result<F, String> {
+    // SAFETY: the caller states the type, and the library stays loaded.
+    let symbol = unsafe { library.get::<F>(name.as_bytes()) };
+    symbol.map(|symbol| *symbol).map_err(|_| format!("it has no function `{name}`"))
+}
+
+/// TVM's own libraries use symbols of its runtime without naming it, as Python has loaded it first.
+fn load_with_tvm_runtime(path: &Path) -> Result<&'static Library, String> {
+    load(path, RTLD_LOCAL).or_else(|cause| {
+        if !cause.contains("tvm") || !cause.contains("symbol") {
+            return Err(cause);
+        }
+        let beside = ["tvm_runtime", "tvm"]
+            .map(|name| path.with_file_name(libloading::library_filename(name)));
+        match beside.iter().find(|runtime| load(runtime, RTLD_GLOBAL).is_ok()) {
+            Some(_) => load(path, RTLD_LOCAL),
+            None => Err(format!("{cause}; it needs TVM's runtime at {}", beside[0].display())),
+        }
+    })
+}
+
+impl Interface {
+    fn of(path: &Path) -> Result<&'static Interface, String> {
+        static LOADED: Mutex<BTreeMap<PathBuf, &'static Interface>> = Mutex::new(BTreeMap::new());
+        let path = path.canonicalize().map_err(|error| error.to_string())?;
+        let mut loaded = lock(&LOADED);
+        if let Some(interface) = loaded.get(&path) {
+            return Ok(interface);
+        }
+        let interface = Interface::find(load_with_tvm_runtime(&path)?)
+            .map_err(|cause| format!("not a library with VTA's driver interface: {cause}"))?;
+        Ok(loaded.entry(path).or_insert(Box::leak(Box::new(interface))))
+    }
+
+    fn find(library: &'static Library) -> Result<Interface, String> {
+        // SAFETY: the fields have the types of `vta/driver.h` with 32-bit physical addresses.
+        unsafe {
+            Ok(Interface {
+                device_alloc: function(library, "VTADeviceAlloc")?,
+                device_free: function(library, "VTADeviceFree")?,
+                device_run: function(library, "VTADeviceRun")?,
+                mem_alloc: function(library, "VTAMemAlloc")?,
+                mem_free: function(library, "VTAMemFree")?,
+                physical_address: function(library, "VTAMemGetPhyAddr")?,
+                copy_from_host: function(library, "VTAMemCopyFromHost")?,
+                copy_to_host: function(library, "VTAMemCopyToHost")?,
+                flush: function(library, "VTAFlushCache")?,
+                invalidate: function(library, "VTAInvalidateCache")?,
+                running: Mutex::default(),
+                allocating: Mutex::default(),
+                stuck: AtomicBool::new(false),
+            })
+        }
+    }
+}
+
+/// A call of `VTADeviceRun`. It holds the launch, so that a call that was given up keeps its memory.
+struct Call {
+    launch: Launch,
+    address: u32,
+    count: u32,
+    status: mpsc::Sender<c_int>,
+}
+
+/// The library's device lives on a thread of its own, which can be left behind if it hangs.
+struct Runner {
+    interface: &'static Interface,
+    calls: Option<mpsc::Sender<Call>>,
+    thread: Option<thread::JoinHandle<()>>,
+}
+
+impl Runner {
+    fn start(interface: &'static Interface) -> Result<Runner, String> {
+        let (calls, incoming) = mpsc::channel::<Call>();
+        let (opened, was_opened) = mpsc::channel();
+        let serve = move || {
+            // SAFETY: the function takes no arguments.
+            let device = unsafe { (interface.device_alloc)() };
+            if device.is_null() {
+                return;
+            }
+            opened.send(()).ok();
+            for Call { launch, address, count, status } in incoming {
+                let running = lock(&interface.running);
+                // SAFETY: the handle is alive, and `launch` keeps the stream and its buffers.
+                let outcome =
+                    unsafe { (interface.device_run)(device, address, count, WAIT_CYCLES) };
+                drop((launch, running));
+                status.send(outcome).ok();
+            }
+            // SAFETY: the handle came from `VTADeviceAlloc` and is not used again.
+            unsafe { (interface.device_free)(device) }
+        };
+        let thread = thread::Builder::new().name("vta-library".into()).spawn(serve);
+        let thread = thread.map_err(|error| format!("cannot start a thread: {error}"))?;
+        was_opened.recv().map_err(|_| "VTADeviceAlloc gave no device")?;
+        Ok(Runner { interface, calls: Some(calls), thread: Some(thread) })
+    }
+
+    fn is_stuck(&self) -> bool {
+        let Interface { stuck, running, .. } = self.interface;
+        if stuck.load(Ordering::Relaxed) && running.try_lock().is_ok() {
+            stuck.store(false, Ordering::Relaxed);
+        }
+        stuck.load(Ordering::Relaxed)
+    }
+}
+
+impl Drop for Runner {
+    fn drop(&mut self) {
+        self.calls = None;
+        if let Some(thread) = self.thread.take().filter(|_| !self.is_stuck()) {
+            thread.join().ok();
+        }
+    }
+}
+
+impl Backend for Runner {
+    fn allocate(&self, size: usize, alignment: usize) -> Result<Box<dyn Allocation>, DeviceError> {
+        let aligned = |slack: usize| {
+            let mut block = Block::new(self.interface, size.max(1).checked_add(slack)?)?;
+            block.skip = (block.base_address as usize).wrapping_neg() % alignment;
+            (block.skip <= slack).then_some(block)
+        };
+        let block = aligned(0).or_else(|| aligned(alignment - 1));
+        let block = block.ok_or(DeviceError::OutOfMemory { requested: size })?;
+        static ZEROS: [u8; 1 << 16] = [0; 1 << 16];
+        for offset in (0..size).step_by(ZEROS.len()) {
+            block.write(offset, &ZEROS[..ZEROS.len().min(size - offset)])?;
+        }
+        Ok(Box::new(block))
+    }
+
+    fn execute(&self, launch: &Launch) -> Result<Completion, DeviceError> {
+        let stuck = "the library has not returned from an earlier launch; start the process again";
+        let unavailable = || DeviceError::Unavailable(stuck.into());
+        let (address, count) = crate::stream_registers(launch)?;
+        let (status, returned) = mpsc::channel();
+        let calls = self.calls.as_ref().filter(|_| !self.is_stuck()).ok_or_else(unavailable)?;
+        let call = Call { launch: launch.clone(), address, count, status };
+        calls.send(call).map_err(|_| unavailable())?;
+        match returned.recv_timeout(launch.timeout()) {
+            Ok(0) => Ok(Completion::default()),
+            Ok(status) => Err(DeviceError::Backend(format!(
+                "VTADeviceRun returned {status}: the library timed out or refused the stream"
+            ))),
+            Err(RecvTimeoutError::Timeout) => {
+                self.interface.stuck.store(true, Ordering::Relaxed);
+                let detail = "the library has not returned from VTADeviceRun".into();
+                Err(DeviceError::LaunchTimedOut { timeout: launch.timeout(), detail })
+            }
+            Err(RecvTimeoutError::Disconnected) => Err(unavailable()),
+        }
+    }
+}
+
+/// A block from `VTAMemAlloc`, whose first `skip` bytes are left out to align the rest.
+struct Block {
+    interface: &'static Interface,
+    base: NonNull<c_void>,
+    base_address: u32,
+    skip: usize,
+}
+
+// SAFETY: the block is owned, and the interface ties its memory to no thread.
+unsafe impl Send for Block {}
+// SAFETY: shared access only copies bytes, through the library.
+unsafe impl Sync for Block {}
+
+impl Block {
+    fn new(interface: &'static Interface, size: usize) -> Option<Block> {
+        if size > MAX_BLOCK_BYTES {
+            return None;
+        }
+        let allocating = lock(&interface.allocating);
+        // SAFETY: any size may be asked for.
+        let base = NonNull::new(unsafe { (interface.mem_alloc)(size, CACHED) })?;
+        // SAFETY: `base` came from `VTAMemAlloc`.
+        let base_address = unsafe { (interface.physical_address)(base.as_ptr()) };
+        drop(allocating);
+        let block = Block { interface, base, base_address, skip: 0 };
+        (u64::from(base_address) + size as u64 <= 1 << 32).then_some(block)
+    }
+
+    fn at(&self, offset: usize) -> *mut c_void {
+        self.base.as_ptr().wrapping_byte_add(self.skip + offset)
+    }
+
+    #[expect(clippy::cast_possible_truncation, reason = "`new` bounds the size and the address")]
+    fn maintain(&self, function: CacheFunction, range: Range<usize>) -> Result<(), DeviceError> {
+        let address = (self.address() + range.start).0 as u32;
+        // SAFETY: the range lies inside the block.
+        unsafe { function(self.at(range.start), address, range.len() as c_int) };
+        Ok(())
+    }
+}
+
+impl Drop for Block {
+    fn drop(&mut self) {
+        let _allocating = lock(&self.interface.allocating);
+        // SAFETY: `base` came from `VTAMemAlloc` and is not used again.
+        unsafe { (self.interface.mem_free)(self.base.as_ptr()) }
+    }
+}
+
+impl Allocation for Block {
+    fn address(&self) -> DeviceAddress {
+        DeviceAddress(self.base_address.into()) + self.skip
+    }
+
+    fn read(&self, offset: usize, into: &mut [u8]) -> Result<(), DeviceError> {
+        if !into.is_empty() {
+            let (target, len) = (into.as_mut_ptr().cast(), into.len());
+            // SAFETY: the range lies inside the block, and `into` is as long.
+            unsafe { (self.interface.copy_to_host)(target, self.at(offset), len) };
+        }
+        Ok(())
+    }
+
+    fn write(&self, offset: usize, bytes: &[u8]) -> Result<(), DeviceError> {
+        if !bytes.is_empty() {
+            let (source, len) = (bytes.as_ptr().cast(), bytes.len());
+            // SAFETY: the range lies inside the block, and `bytes` is as long.
+            unsafe { (self.interface.copy_from_host)(self.at(offset), source, len) };
+        }
+        Ok(())
+    }
+
+    fn flush(&self, range: Range<usize>) -> Result<(), DeviceError> {
+        self.maintain(self.interface.flush, range)
+    }
+
+    fn invalidate(&self, range: Range<usize>) -> Result<(), DeviceError> {
+        self.maintain(self.interface.invalidate, range)
+    }
+
+    fn host_pointer(&self) -> Option<NonNull<u8>> {
+        // The tsim and OpenCL libraries hand out the device address itself, which points nowhere.
+        let is_handle = self.base.addr().get() == self.base_address as usize;
+        NonNull::new(self.at(0).cast()).filter(|_| !is_handle)
+    }
+}
