@@ -16,6 +16,7 @@
 
 mod address;
 mod codec;
+pub mod cores;
 mod counters;
 mod finding;
 mod footprint;
