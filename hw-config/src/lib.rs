@@ -13,6 +13,7 @@
 //! ```
 #![forbid(unsafe_code)]
 
+mod board;
 mod config;
 mod config_file;
 pub mod files;
@@ -20,6 +21,7 @@ mod layout;
 mod target;
 mod timing;
 
+pub use board::*;
 pub use config::{Config, ConfigError, Encoding, Scratchpad};
 pub use config_file::ConfigFile;
 pub use layout::{Field, Layout};

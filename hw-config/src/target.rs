@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::Timing;
 use crate::files::{self, FileError};
+use crate::{Board, Timing};
 
 const FORMAT: u32 = 1;
 
@@ -60,6 +60,9 @@ pub struct Target {
     pub core: Core,
     /// How long its work takes.
     pub timing: Timing,
+    /// How the driver reaches it, if it is a board.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub board: Option<Board>,
 }
 
 /// Why a target could not be had.
