@@ -1,1 +1,18 @@
 //! VTA job files: loading, relocating, running, recording and importing.
+//!
+//! A [`Job`] is a configuration, named buffers at fixed addresses, and the streams to launch. It
+//! runs on any [`Device`](vta_device_api::Device) of its geometry: every LOAD and STORE is
+//! relocated to where the device put its buffer, and messages show the job's own addresses.
+#![forbid(unsafe_code)]
+
+mod compare;
+mod convert;
+mod file;
+mod job;
+pub mod npy;
+mod relocate;
+mod run;
+
+pub use compare::{Difference, Mismatch};
+pub use job::{Job, JobBuffer, JobError};
+pub use run::{Outcome, RunError, RunOptions};
