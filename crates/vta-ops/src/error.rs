@@ -1,0 +1,28 @@
+//! Why an operator was refused, or failed.
+
+use vta_device_api::DeviceError;
+
+/// Why an operator was refused, or failed.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum OpError {
+    /// A tensor or a setting makes no sense, on any device.
+    #[error("{0}")]
+    Invalid(String),
+    /// The operator is sound, but does not suit the geometry or is past a limit.
+    #[error("{0}")]
+    Unsupported(String),
+    /// The device failed.
+    #[error(transparent)]
+    Device(#[from] DeviceError),
+}
+
+/// Returns [`OpError::Invalid`] with a formatted message unless the condition holds.
+macro_rules! require {
+    ($condition:expr, $($message:tt)+) => {
+        if !$condition {
+            return Err($crate::OpError::Invalid(format!($($message)+)));
+        }
+    };
+}
+pub(crate) use require;
