@@ -1,3 +1,79 @@
 //! Runs, checks and profiles VTA instruction streams.
+#![forbid(unsafe_code)]
 
-fn main() {}
+mod bench;
+mod boards;
+mod cluster;
+mod flags;
+mod graph;
+mod manual;
+mod ops;
+mod output;
+mod status;
+mod streams;
+mod timing;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use crate::status::Status;
+
+const EXAMPLES: &str = "\
+Examples:
+  vta-run example matmul                    write a starter job into matmul/
+  vta-run matmul/job.json                   run it and compare its results
+  vta-run matmul/job.json --target pynq     behave and be timed as a PYNQ
+  vta-run check matmul/job.json             find its mistakes without running it
+
+Exit status: 0 success; 1 a result differs, a bound is passed or errors were found;
+2 bad usage or an unusable file; 3 the device faulted or failed.";
+
+/// Runs, checks and profiles instruction streams for the VTA tensor accelerator.
+#[derive(Debug, Parser)]
+#[command(
+    name = "vta-run",
+    version,
+    after_help = EXAMPLES,
+    arg_required_else_help = true,
+    args_conflicts_with_subcommands = true,
+    subcommand_negates_reqs = true
+)]
+struct Cli {
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(Debug, clap::Subcommand)]
+#[allow(clippy::large_enum_variant, reason = "a process makes one")]
+enum Command {
+    #[command(flatten)]
+    Streams(streams::Command),
+    #[command(flatten)]
+    Timing(timing::Command),
+    #[command(flatten)]
+    Ops(ops::Command),
+    #[command(flatten)]
+    Graph(graph::Command),
+    #[command(flatten)]
+    Boards(boards::Command),
+    #[command(flatten)]
+    Bench(bench::Command),
+    #[command(flatten)]
+    Manual(manual::Command),
+}
+
+fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let ended = match cli.command {
+        None => Ok(Status::Success),
+        Some(Command::Streams(command)) => streams::run(command),
+        Some(Command::Timing(command)) => timing::run(command),
+        Some(Command::Ops(command)) => ops::run(command),
+        Some(Command::Graph(command)) => graph::run(command),
+        Some(Command::Boards(command)) => boards::run(command),
+        Some(Command::Bench(command)) => bench::run(command),
+        Some(Command::Manual(command)) => manual::run(command),
+    };
+    ended.unwrap_or_else(|error| output::fail(&error)).into()
+}

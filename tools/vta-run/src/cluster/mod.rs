@@ -1,0 +1,1 @@
+//! Spreading work over several devices, on threads or under `mpirun`.

@@ -1,0 +1,43 @@
+//! Standard output and error. Unlike `println!`, these do not panic on a closed pipe.
+#![allow(dead_code)]
+
+use std::fmt::Display;
+use std::io::{self, ErrorKind, Write};
+use std::process;
+
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+
+use crate::status::Status;
+
+/// What a shell reports for a program that SIGPIPE ended.
+const CLOSED_PIPE_STATUS: i32 = 141;
+
+/// Prints a line, or many, on standard output. A closed pipe ends the process quietly.
+pub(crate) fn line(text: impl Display) {
+    let mut stdout = io::BufWriter::new(io::stdout().lock());
+    match writeln!(stdout, "{text}").and_then(|()| stdout.flush()) {
+        Ok(()) => {}
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => process::exit(CLOSED_PIPE_STATUS),
+        Err(error) => process::exit(fail(&anyhow::anyhow!("standard output: {error}")) as i32),
+    }
+}
+
+/// Prints a line on standard error.
+pub(crate) fn remark(text: impl Display) {
+    // There is nowhere left to report a failure of this.
+    let _ = writeln!(io::stderr().lock(), "{text}");
+}
+
+/// Prints an error with its causes, and gives the status that it calls for.
+pub(crate) fn fail(error: &anyhow::Error) -> Status {
+    remark(format_args!("error: {error:#}"));
+    Status::of(error)
+}
+
+/// A bar for `total` pieces of work. It shows only on a terminal, and clears itself.
+pub(crate) fn progress(total: usize) -> ProgressBar {
+    let style = ProgressStyle::with_template("{wide_bar} {pos}/{len}, {eta} left");
+    ProgressBar::new(total as u64)
+        .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
+        .with_finish(ProgressFinish::AndClear)
+}

@@ -1,0 +1,10 @@
+//! Commands that read and write streams: check, assemble, convert, import.
+
+use crate::status::Status;
+
+#[derive(Debug, clap::Subcommand)]
+pub(crate) enum Command {}
+
+pub(crate) fn run(command: Command) -> anyhow::Result<Status> {
+    match command {}
+}

@@ -1,0 +1,11 @@
+//! The command line, run as users run it.
+
+mod bench;
+mod boards;
+mod cluster;
+mod graph;
+mod ops;
+mod run;
+mod streams;
+mod support;
+mod timing;
