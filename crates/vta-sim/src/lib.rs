@@ -1,1 +1,30 @@
 //! A fast, bit-exact simulator of the VTA accelerator.
+//!
+//! [`open`] gives a simulated [`Device`](vta_device_api::Device). An [`Engine`] is the same machine
+//! without memory of its own, for whoever has a [`Memory`] to lend it.
+//!
+//! ```
+//! use vta_device_api::Launch;
+//! use vta_hw_config::{Config, Target};
+//! use vta_isa::{Codec, Operation};
+//!
+//! let config = Config::default();
+//! let device = vta_sim::open(config, Target::default(), vta_sim::Options::default())?;
+//! let stream = device.upload(&Codec::new(&config).encode(&Operation::Finish.into())?)?;
+//! assert!(device.run(Launch::new(&stream, 0, 1))?.cycles.is_some());
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod deadline;
+mod device;
+mod engine;
+mod memory;
+mod micro_ops;
+mod options;
+mod plain;
+mod scratchpads;
+
+pub use device::open;
+pub use engine::Engine;
+pub use memory::{Buffers, Memory};
+pub use options::{Mode, Options};

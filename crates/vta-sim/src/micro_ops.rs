@@ -1,0 +1,75 @@
+//! The UOP scratchpad. Faults depend on it, so every mode keeps it.
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+use vta_hw_config::{Config, Core, Scratchpad};
+use vta_isa::cores::Limits;
+use vta_isa::{MICRO_OP_BYTES, MicroOp, SramIndex, Transfer};
+
+use crate::plain;
+
+/// A micro-op as it lies in DRAM.
+pub(crate) type Encoded = [u8; MICRO_OP_BYTES];
+
+#[derive(Debug)]
+pub(crate) struct MicroOps {
+    /// The entries up to the highest that was touched.
+    entries: Vec<Encoded>,
+    /// The index at which the core wraps round.
+    wrap: usize,
+}
+
+impl MicroOps {
+    pub(crate) fn new(core: Core) -> MicroOps {
+        let wrap = Limits::of(core).micro_op_wrap.map_or(usize::MAX, |wrap| wrap as usize);
+        MicroOps { entries: Vec::new(), wrap }
+    }
+
+    fn reach(&mut self, end: usize) {
+        if self.entries.len() < end {
+            self.entries.resize(end, Encoded::default());
+        }
+    }
+
+    pub(crate) fn load(&mut self, load: &Transfer, dram: &[u8]) {
+        let dram = dram.as_chunks().0;
+        plain::for_each_piece(load, |entries, source| {
+            self.reach(entries.end.min(self.wrap));
+            match source {
+                Some(first) if entries.end <= self.wrap => {
+                    self.entries[entries.clone()].copy_from_slice(&dram[first..][..entries.len()]);
+                }
+                _ => entries.enumerate().for_each(|(nth, entry)| {
+                    self.entries[entry % self.wrap] =
+                        source.map_or(Encoded::default(), |first| dram[first + nth]);
+                }),
+            }
+        });
+    }
+
+    /// The micro-ops that the core finds at these indices.
+    pub(crate) fn fetch(&mut self, range: Range<usize>) -> Cow<'_, [Encoded]> {
+        self.reach(range.end.min(self.wrap));
+        if range.end <= self.wrap {
+            Cow::Borrowed(&self.entries[range])
+        } else {
+            range.map(|index| self.get(index)).collect()
+        }
+    }
+
+    pub(crate) fn get(&self, index: usize) -> Encoded {
+        self.entries.get(index % self.wrap).copied().unwrap_or_default()
+    }
+}
+
+/// Decodes as the HLS core does, which gives src the width of an INP index.
+pub(crate) fn decode_with_narrow_src(encoded: &Encoded, config: &Config) -> MicroOp {
+    let mut bits = u32::from_le_bytes(*encoded);
+    let [dst, src, wgt] = [Scratchpad::Acc, Scratchpad::Inp, Scratchpad::Wgt].map(|scratchpad| {
+        let index = bits % config.depth(scratchpad);
+        bits /= config.depth(scratchpad);
+        SramIndex(index)
+    });
+    MicroOp { dst, src, wgt }
+}

@@ -1,0 +1,55 @@
+//! What is chosen when a simulated device is opened.
+
+use std::fmt;
+use std::str::FromStr;
+
+/// What a simulated device works out.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Mode {
+    /// Data and cycles.
+    #[default]
+    Full,
+    /// Data, but no cycles.
+    Functional,
+    /// Cycles, but no data. It stops on the same faults.
+    Timing,
+}
+
+impl fmt::Display for Mode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(["full", "functional", "timing"][*self as usize])
+    }
+}
+
+impl FromStr for Mode {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Mode, String> {
+        [Mode::Full, Mode::Functional, Mode::Timing]
+            .into_iter()
+            .find(|mode| mode.to_string().eq_ignore_ascii_case(text.trim()))
+            .ok_or_else(|| format!("no mode `{text}`: give full, functional or timing"))
+    }
+}
+
+/// The settings of a simulated device.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Options {
+    /// What it works out.
+    pub mode: Mode,
+    /// The most host threads that one launch uses. With 0, the default, there is one for each core.
+    /// Results and cycles do not depend on it.
+    pub threads: usize,
+    /// The most memory that it allocates. The default and the limit is all that lies below 4 GiB.
+    pub memory_bytes: u64,
+    /// The most GEMM and ALU steps that it computes for one launch, 2^36 by default. A launch that
+    /// asks for more is refused at once. [`Mode::Timing`] computes none and so has no limit.
+    pub max_steps: u64,
+}
+
+impl Default for Options {
+    fn default() -> Options {
+        Options { mode: Mode::Full, threads: 0, memory_bytes: 1 << 32, max_steps: 1 << 36 }
+    }
+}

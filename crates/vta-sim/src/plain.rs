@@ -1,0 +1,280 @@
+//! What each instruction does, one value at a time. Every fast kernel is held to this.
+
+use std::ops::Range;
+
+use vta_hw_config::{Config, Core, Scratchpad};
+use vta_isa::{
+    Alu, AluOp, Factors, Gemm, Loops, MemoryType, MicroOp, Padding, SramIndex, Transfer,
+};
+
+use crate::deadline::{Deadline, Expired};
+use crate::scratchpads::Scratchpads;
+
+/// The low `bits` of `value`, as a signed number.
+#[inline]
+pub(crate) fn wrap(value: i32, bits: u32) -> i32 {
+    value << (32 - bits) >> (32 - bits)
+}
+
+/// An arithmetic shift right, or left by a negative amount. A long one shifts everything out.
+#[inline]
+pub(crate) fn shift(value: i32, amount: i32) -> i32 {
+    if amount >= 0 { value >> amount.min(31) } else { value.unbounded_shl(amount.unsigned_abs()) }
+}
+
+/// The `nth` signed value of `bits` bits, packed from the low bits up.
+fn unpack(bytes: &[u8], nth: usize, bits: u32) -> i32 {
+    let (first, width) = (nth * bits as usize, (bits as usize).div_ceil(8));
+    let word =
+        bytes[first / 8..][..width].iter().rfold(0, |word, &byte| word << 8 | i32::from(byte));
+    wrap(word >> (first % 8), bits)
+}
+
+/// Writes the low `bits` of `value` as the `nth` value.
+fn pack(bytes: &mut [u8], nth: usize, bits: u32, value: i32) {
+    let (first, low) = (nth * bits as usize, value.to_le_bytes());
+    if bits < 8 {
+        let mask = ((1 << bits) - 1) << (first % 8);
+        bytes[first / 8] = bytes[first / 8] & !mask | low[0] << (first % 8) & mask;
+    } else {
+        bytes[first / 8..][..bits as usize / 8].copy_from_slice(&low[..bits as usize / 8]);
+    }
+}
+
+/// The LOAD that `core` carries out when it is given `load`.
+pub(crate) fn load_as_run_by(core: Core, load: &Transfer) -> Transfer {
+    let nothing = Transfer { memory: load.memory, ..Transfer::default() };
+    let padding = Padding::default();
+    match (core, load.memory) {
+        (Core::Hls, MemoryType::Inp | MemoryType::Acc) => *load,
+        _ if load.x_size == 0 => nothing,
+        (Core::Hls, MemoryType::Acc8) => nothing,
+        (Core::Hls, MemoryType::Wgt) => Transfer { padding, ..*load },
+        (Core::Hls, MemoryType::Uop) => Transfer { y_size: 1, padding, ..*load },
+        _ => *load,
+    }
+}
+
+/// The entries that a transfer covers, padding included even if its rows are empty.
+#[inline]
+pub(crate) fn entries_of(transfer: &Transfer) -> Range<usize> {
+    let Padding { top, bottom, left, right } = transfer.padding;
+    let (width, height) = (left + transfer.x_size + right, top + transfer.y_size + bottom);
+    let first = transfer.sram_base.0 as usize;
+    first..first.saturating_add((width as usize).saturating_mul(height as usize))
+}
+
+/// Visits a transfer's entries in order. Each row comes with the position of its first element
+/// after `dram_base`, and padding with `None`.
+#[inline(always)]
+pub(crate) fn for_each_piece(
+    transfer: &Transfer,
+    mut visit: impl FnMut(Range<usize>, Option<usize>),
+) {
+    let Padding { top, left, right, .. } = transfer.padding;
+    let all = entries_of(transfer);
+    let (mut rows, mut length) = (transfer.y_size as usize, transfer.x_size as usize);
+    let gap = (left + right) as usize;
+    let mut start = all.start + top as usize * (length + gap) + left as usize;
+    if length == 0 {
+        rows = 0;
+    } else if gap == 0 && transfer.x_stride == transfer.x_size {
+        (rows, length) = (rows.min(1), rows * length);
+    }
+    let mut done = all.start;
+    for row in 0..rows {
+        if done < start {
+            visit(done..start, None);
+        }
+        done = start + length;
+        visit(start..done, Some(row * transfer.x_stride as usize));
+        start = done + gap;
+    }
+    if done < all.end {
+        visit(done..all.end, None);
+    }
+}
+
+/// The amount by which `core` shifts right when the right operand is `operand`.
+#[inline]
+pub(crate) fn shift_amount(core: Core, config: &Config, operand: i32, imm: i16) -> i32 {
+    let bits = config.value_bits(Scratchpad::Acc);
+    let low = |amount: i32| amount & (bits.cast_signed() - 1);
+    match core {
+        Core::Reference => operand,
+        Core::Hls => wrap(operand, bits.ilog2()),
+        Core::Chisel if imm < 0 => -low(operand.wrapping_neg()),
+        Core::Chisel => low(operand),
+    }
+}
+
+/// Where one step lies in its loop nest.
+#[derive(Clone, Copy)]
+struct Step {
+    outer: u32,
+    inner: u32,
+    micro_op: MicroOp,
+}
+
+impl Step {
+    fn offset(&self, factors: Factors) -> u32 {
+        self.outer * factors.outer + self.inner * factors.inner
+    }
+}
+
+fn steps(loops: Loops, micro_ops: &[MicroOp]) -> impl Iterator<Item = Step> {
+    let rounds = if micro_ops.is_empty() { 0 } else { loops.iter_out };
+    (0..rounds).flat_map(move |outer| {
+        (0..loops.iter_in).flat_map(move |inner| {
+            micro_ops.iter().map(move |&micro_op| Step { outer, inner, micro_op })
+        })
+    })
+}
+
+/// One core's way with tensor data.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Plain {
+    pub(crate) config: Config,
+    pub(crate) core: Core,
+}
+
+impl Plain {
+    /// The scratchpad that a STORE reads.
+    pub(crate) fn stored(&self) -> Scratchpad {
+        if self.core == Core::Reference { Scratchpad::Acc } else { Scratchpad::Out }
+    }
+
+    /// An index that only a hardware core reads can lie past the end, and then wraps round.
+    fn entry(&self, scratchpad: Scratchpad, base: SramIndex, offset: u32) -> usize {
+        ((base.0 + offset) % self.config.depth(scratchpad)) as usize
+    }
+
+    /// `dram` begins at the first element.
+    pub(crate) fn load(&self, pads: &mut Scratchpads, load: &Transfer, dram: &[u8]) {
+        let scratchpad = load.memory.scratchpad();
+        let bits = self.config.value_bits(scratchpad);
+        let dram_bits = if load.memory == MemoryType::Acc8 { 8 } else { bits };
+        let element_bytes = load.memory.dram_element_bytes(&self.config);
+        let pad = pads.get_mut(scratchpad);
+        let mut values = vec![0; pad.entry_values];
+        for_each_piece(load, |entries, source| {
+            for (x, entry) in entries.enumerate() {
+                let element = source.map(|first| &dram[(first + x) * element_bytes..]);
+                for (nth, value) in values.iter_mut().enumerate() {
+                    *value = element.map_or(0, |bytes| wrap(unpack(bytes, nth, dram_bits), bits));
+                }
+                pad.write(entry, &values);
+            }
+        });
+    }
+
+    /// `dram` begins at the first element.
+    pub(crate) fn store(&self, pads: &Scratchpads, store: &Transfer, dram: &mut [u8]) {
+        let bits = self.config.value_bits(Scratchpad::Out);
+        let element_bytes = self.config.element_bytes(Scratchpad::Out);
+        let pad = pads.get(self.stored());
+        let mut values = vec![0; pad.entry_values];
+        for_each_piece(store, |entries, target| {
+            let Some(first) = target else { return };
+            for (x, entry) in entries.enumerate() {
+                pad.read(entry, &mut values);
+                for (nth, &value) in values.iter().enumerate() {
+                    pack(&mut dram[(first + x) * element_bytes..], nth, bits, value);
+                }
+            }
+        });
+    }
+
+    pub(crate) fn gemm(
+        &self,
+        pads: &mut Scratchpads,
+        gemm: &Gemm,
+        micro_ops: &[MicroOp],
+        deadline: &mut Deadline,
+    ) -> Result<(), Expired> {
+        let (block_in, bits) = (self.config.block_in(), self.config.value_bits(Scratchpad::Acc));
+        let [mut inp, mut wgt, mut acc] =
+            [&pads.inp, &pads.wgt, &pads.acc].map(|pad| vec![0; pad.entry_values]);
+        for step in steps(gemm.loops, micro_ops) {
+            deadline.spend(acc.len() * block_in)?;
+            let MicroOp { dst, src, wgt: weights } = step.micro_op;
+            let dst = self.entry(Scratchpad::Acc, dst, step.offset(gemm.dst));
+            if gemm.reset && self.core != Core::Hls {
+                acc.fill(0);
+            } else {
+                pads.inp.read(self.entry(Scratchpad::Inp, src, step.offset(gemm.src)), &mut inp);
+                pads.wgt
+                    .read(self.entry(Scratchpad::Wgt, weights, step.offset(gemm.wgt)), &mut wgt);
+                pads.acc.read(dst, &mut acc);
+                for (sums, row) in acc.chunks_mut(self.config.block_out()).zip(inp.chunks(block_in))
+                {
+                    for (sum, column) in sums.iter_mut().zip(wgt.chunks(block_in)) {
+                        let products = row.iter().zip(column).map(|(x, w)| x.wrapping_mul(*w));
+                        *sum = wrap(products.fold(*sum, i32::wrapping_add), bits);
+                    }
+                }
+            }
+            if self.core != Core::Reference {
+                pads.out.write(dst, &acc);
+            }
+            if gemm.reset {
+                acc.fill(0);
+            }
+            pads.acc.write(dst, &acc);
+        }
+        Ok(())
+    }
+
+    pub(crate) fn alu(
+        &self,
+        pads: &mut Scratchpads,
+        alu: &Alu,
+        micro_ops: &[MicroOp],
+        deadline: &mut Deadline,
+    ) -> Result<(), Expired> {
+        let bits = self.config.value_bits(Scratchpad::Acc);
+        let [mut left, mut right, mut overwritten] =
+            [0, alu.imm.into(), 0].map(|value| vec![value; pads.acc.entry_values]);
+        // The HLS core's loop offset has one bit more than an INP index.
+        let src_offsets = match self.core {
+            Core::Hls => 2 * self.config.depth(Scratchpad::Inp),
+            _ => u32::MAX,
+        };
+        let mut previous_dst = None;
+        for step in steps(alu.loops, micro_ops) {
+            deadline.spend(left.len())?;
+            let dst = self.entry(Scratchpad::Acc, step.micro_op.dst, step.offset(alu.dst));
+            let src_offset = step.offset(alu.src) % src_offsets;
+            let src = self.entry(Scratchpad::Acc, step.micro_op.src, src_offset);
+            if !alu.use_imm {
+                pads.acc.read(dst, &mut left);
+                pads.acc.read(src, &mut right);
+            } else if self.core != Core::Chisel {
+                pads.acc.read(dst, &mut left);
+            } else {
+                // Chisel reads src, and before the previous step's result has arrived there.
+                if previous_dst.replace(dst) == Some(src) {
+                    left.copy_from_slice(&overwritten);
+                } else {
+                    pads.acc.read(src, &mut left);
+                }
+                pads.acc.read(dst, &mut overwritten);
+            }
+            for (x, &y) in left.iter_mut().zip(&right) {
+                let result = match alu.op {
+                    AluOp::Min => y.min(*x),
+                    AluOp::Max => y.max(*x),
+                    AluOp::Add => x.wrapping_add(y),
+                    AluOp::Shr => shift(*x, shift_amount(self.core, &self.config, y, alu.imm)),
+                    AluOp::Mul => x.wrapping_mul(y),
+                };
+                *x = wrap(result, bits);
+            }
+            pads.acc.write(dst, &left);
+            if self.core != Core::Reference {
+                pads.out.write(dst, &left);
+            }
+        }
+        Ok(())
+    }
+}
