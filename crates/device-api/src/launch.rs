@@ -140,3 +140,18 @@ pub struct Completion {
     /// What was noticed without stopping it, such as why this core's result differs.
     pub findings: Vec<Finding>,
 }
+
+impl Completion {
+    /// The sum of this launch and the `next`. A count that either lacks is unknown.
+    #[must_use]
+    pub fn followed_by(mut self, next: Completion) -> Completion {
+        self.cycles = self.cycles.zip(next.cycles).map(|(own, next)| own.saturating_add(next));
+        self.counters = self.counters.zip(next.counters).map(|(mut sum, next)| {
+            sum += next;
+            sum
+        });
+        self.host_time += next.host_time;
+        self.findings.extend(next.findings);
+        self
+    }
+}
