@@ -9,7 +9,8 @@ use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use vta_isa::DeviceAddress;
 
 use crate::backend::Allocation;
-use crate::{DeviceError, DeviceId, lock};
+use crate::host_memory::HostMemory;
+use crate::{BufferUsage, DeviceError, DeviceId, MemoryFlags, lock};
 
 /// The most host memory that a copy between buffers takes.
 const STAGING_BYTES: usize = 1 << 20;
@@ -26,6 +27,8 @@ struct Shared {
     len: usize,
     device: DeviceId,
     coherent: bool,
+    usage: BufferUsage,
+    transient: bool,
     /// The owner's count of allocated bytes.
     allocated: Arc<AtomicUsize>,
     /// Unfinished launches, by [`Use`].
@@ -62,10 +65,44 @@ impl Buffer {
             len,
             device,
             coherent,
+            usage: BufferUsage::ALL,
+            transient: false,
             allocated,
             launches,
             launch_ended,
         }))
+    }
+
+    /// Zeroed ordinary memory, which no device can use.
+    pub(crate) fn on_host(len: usize) -> Result<Buffer, DeviceError> {
+        let memory = Box::new(HostMemory::zeroed(len)?);
+        Ok(Buffer::new(memory, len, DeviceId::HOST, true, Arc::default()))
+    }
+
+    /// Gives a new buffer the hints and the uses that were asked for.
+    pub(crate) fn restricted(mut self, flags: MemoryFlags, mut usage: BufferUsage) -> Buffer {
+        if usage.contains(BufferUsage::DISPATCH) {
+            usage |= BufferUsage::MAPPING;
+        }
+        if let Some(shared) = Arc::get_mut(&mut self.0) {
+            shared.usage = usage;
+            shared.transient = flags.contains(MemoryFlags::TRANSIENT);
+        }
+        self
+    }
+
+    /// What kind of memory it is.
+    pub fn memory_flags(&self) -> MemoryFlags {
+        let mut flags = MemoryFlags::HOST_LOCAL;
+        flags.set(MemoryFlags::DEVICE_LOCAL, self.device() != DeviceId::HOST);
+        flags.set(MemoryFlags::HOST_CACHED, !self.0.coherent);
+        flags.set(MemoryFlags::TRANSIENT, self.0.transient);
+        flags
+    }
+
+    /// What may be done with it: everything, unless the device manager was asked for less.
+    pub fn usage(&self) -> BufferUsage {
+        self.0.usage
     }
 
     /// Its length in bytes.
@@ -95,6 +132,7 @@ impl Buffer {
 
     /// Copies `bytes` from the host to `offset`.
     pub fn write(&self, offset: usize, bytes: &[u8]) -> Result<(), DeviceError> {
+        self.permit(BufferUsage::TRANSFER, "copies")?;
         self.range(offset, bytes.len())?;
         self.wait_before(Use::Write);
         self.0.allocation.write(offset, bytes)
@@ -102,6 +140,7 @@ impl Buffer {
 
     /// Fills `into` with the bytes at `offset`.
     pub fn read(&self, offset: usize, into: &mut [u8]) -> Result<(), DeviceError> {
+        self.permit(BufferUsage::TRANSFER, "copies")?;
         self.range(offset, into.len())?;
         self.wait_before(Use::Read);
         self.0.allocation.read(offset, into)
@@ -151,6 +190,10 @@ impl Buffer {
     pub(crate) fn range(&self, offset: usize, len: usize) -> Result<Range<usize>, DeviceError> {
         let end = offset.checked_add(len).filter(|&end| end <= self.len());
         end.map(|end| offset..end).ok_or(DeviceError::OutOfRange { offset, len, size: self.len() })
+    }
+
+    pub(crate) fn permit(&self, usage: BufferUsage, name: &'static str) -> Result<(), DeviceError> {
+        self.usage().contains(usage).then_some(()).ok_or(DeviceError::PermissionDenied(name))
     }
 
     pub(crate) fn begin_use(&self, usage: Use) {
@@ -203,17 +246,20 @@ impl Mapping<'_> {
     /// The first byte, valid while the buffer lives and not to be used while a launch or a copy
     /// uses the buffer. Device-type memory has none, because ordinary accesses to it can fault.
     pub fn as_ptr(&self) -> Option<NonNull<u8>> {
+        self.0.permit(BufferUsage::MAPPING, "mapping").ok()?;
         self.0.allocation().host_pointer()
     }
 
     /// Fills `into` with the bytes at `offset`, as the host sees them now.
     pub fn read(&self, offset: usize, into: &mut [u8]) -> Result<(), DeviceError> {
+        self.0.permit(BufferUsage::MAPPING, "mapping")?;
         self.0.range(offset, into.len())?;
         self.0.allocation().read(offset, into)
     }
 
     /// Writes `bytes` at `offset`.
     pub fn write(&self, offset: usize, bytes: &[u8]) -> Result<(), DeviceError> {
+        self.0.permit(BufferUsage::MAPPING, "mapping")?;
         self.0.range(offset, bytes.len())?;
         self.0.allocation().write(offset, bytes)
     }

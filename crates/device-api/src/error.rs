@@ -37,6 +37,15 @@ pub enum DeviceError {
     /// An argument is unusable.
     #[error("{0}")]
     InvalidArgument(String),
+    /// A buffer was allocated for other uses.
+    #[error("the buffer's usage flags do not allow {0}")]
+    PermissionDenied(&'static str),
+    /// The device manager has this device already.
+    #[error("{0} is registered already")]
+    AlreadyRegistered(DeviceId),
+    /// The device manager has no such device or allocator.
+    #[error("{0}")]
+    NotFound(String),
     /// The stream has a mistake, which stopped the launch.
     #[error("{0}")]
     Fault(Box<Finding>),

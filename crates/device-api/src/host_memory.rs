@@ -6,6 +6,9 @@ use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
 use std::sync::{Mutex, MutexGuard};
 
+use vta_isa::DeviceAddress;
+
+use crate::backend::Allocation;
 use crate::{DeviceError, lock};
 
 /// Enough for the widest vector load.
@@ -47,6 +50,27 @@ impl HostMemory {
     /// The first byte. Whoever uses it must not do so while a guard lives.
     pub fn as_ptr(&self) -> NonNull<u8> {
         self.start
+    }
+}
+
+/// Memory that no device sees, and that therefore has the address 0.
+impl Allocation for HostMemory {
+    fn address(&self) -> DeviceAddress {
+        DeviceAddress(0)
+    }
+
+    fn read(&self, offset: usize, into: &mut [u8]) -> Result<(), DeviceError> {
+        into.copy_from_slice(&self.lock()[offset..][..into.len()]);
+        Ok(())
+    }
+
+    fn write(&self, offset: usize, bytes: &[u8]) -> Result<(), DeviceError> {
+        self.lock()[offset..][..bytes.len()].copy_from_slice(bytes);
+        Ok(())
+    }
+
+    fn host_pointer(&self) -> Option<NonNull<u8>> {
+        Some(self.start)
     }
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use vta_isa::{Counters, DeviceAddress, Finding, INSTRUCTION_BYTES};
 
 use crate::buffer::Use;
-use crate::{Buffer, DeviceError, DeviceId};
+use crate::{Buffer, BufferUsage, DeviceError, DeviceId};
 
 /// A stream of instructions in device memory, with the buffers that it reads and writes.
 #[derive(Clone, Debug)]
@@ -108,6 +108,10 @@ impl Launch {
     pub(crate) fn validate(&self, device: DeviceId) -> Result<(), DeviceError> {
         if let Some((foreign, _)) = self.uses().find(|(buffer, _)| buffer.device() != device) {
             return Err(DeviceError::ForeignBuffer { owner: foreign.device(), device });
+        }
+        self.uses().try_for_each(|(buffer, _)| buffer.permit(BufferUsage::DISPATCH, "launches"))?;
+        if self.writes.iter().any(|buffer| buffer.usage().contains(BufferUsage::CONSTANT)) {
+            return Err(DeviceError::PermissionDenied("a launch to store to it"));
         }
         self.stream.range(self.offset, self.stream_len())?;
         if self.stream_address().element(INSTRUCTION_BYTES).is_none() {

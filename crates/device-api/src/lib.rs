@@ -16,8 +16,10 @@ pub mod backend;
 mod buffer;
 mod device;
 mod error;
+mod flags;
 mod host_memory;
 mod launch;
+mod manager;
 mod queue;
 mod range_allocator;
 
@@ -25,7 +27,9 @@ pub use attributes::{Attributes, DeviceId, DeviceKind};
 pub use buffer::{Buffer, Mapping};
 pub use device::{Device, intercept};
 pub use error::DeviceError;
+pub use flags::{BufferUsage, MemoryFlags};
 pub use launch::{Completion, Launch};
+pub use manager::{DeviceManager, Placement, PlacementRequest};
 pub use queue::Submission;
 
 /// Takes a lock even if its last holder panicked: all state behind these locks stays consistent.
