@@ -31,6 +31,14 @@ pub enum FindingKind {
     Unportable,
 }
 
+impl FindingKind {
+    /// Whether a run stops at it on every core.
+    pub fn stops_a_run(self) -> bool {
+        use FindingKind::{BadInstruction, Deadlock, DramOutOfRange, NoFinish, SramOutOfRange};
+        matches!(self, BadInstruction | SramOutOfRange | DramOutOfRange | Deadlock | NoFinish)
+    }
+}
+
 impl fmt::Display for FindingKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.serialize(f)
@@ -106,13 +114,15 @@ impl Finding {
 
     /// Shows its instructions as they are in `stream`.
     #[must_use]
-    pub fn listed_from(mut self, stream: &[Instruction]) -> Finding {
-        let shown = self
-            .instructions
-            .iter()
-            .take(Finding::LISTED)
-            .map_while(|&position| stream.get(position));
-        self.listing = shown.map(Instruction::to_string).collect();
+    pub fn listed_from(self, stream: &[Instruction]) -> Finding {
+        self.listed_with(|position| stream.get(position).map(Instruction::to_string))
+    }
+
+    /// Shows its instructions as `show` gives them for their positions.
+    #[must_use]
+    pub fn listed_with(mut self, show: impl FnMut(usize) -> Option<String>) -> Finding {
+        let shown = self.instructions.iter().copied().take(Finding::LISTED);
+        self.listing = shown.map_while(show).collect();
         self
     }
 }

@@ -1,0 +1,134 @@
+//! Sets of scratchpad entries, and a value for each entry.
+
+use std::fmt;
+use std::ops::Range;
+
+use vta_isa::{Factors, Loops, SramIndex};
+
+/// Entries of one scratchpad, as ascending runs that do not touch.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Entries(Vec<Range<usize>>);
+
+impl Entries {
+    /// The entries of `range` that lie below `depth`.
+    pub(crate) fn within(range: Range<u64>, depth: u32) -> Entries {
+        let clamp = |entry| u32::try_from(entry).map_or(depth, |entry| entry.min(depth)) as usize;
+        let mut entries = Entries::default();
+        entries.push(clamp(range.start)..clamp(range.end));
+        entries
+    }
+
+    /// The entries that one operand of a loop nest names, all of which lie in its scratchpad.
+    ///
+    /// A bit set is doubled along each loop, so the time does not grow with the steps.
+    pub(crate) fn of_operand(
+        bases: impl Iterator<Item = SramIndex> + Clone,
+        factors: Factors,
+        loops: &Loops,
+    ) -> Entries {
+        let bases = bases.map(|base| base.0 as usize);
+        let (Some(lowest), Some(highest), Ok(reach)) =
+            (bases.clone().min(), bases.clone().max(), usize::try_from(factors.reach(loops)))
+        else {
+            return Entries::default();
+        };
+        let mut words = vec![0u64; (highest - lowest + reach) / 64 + 1];
+        bases.for_each(|base| words[(base - lowest) / 64] |= 1 << ((base - lowest) % 64));
+        for (rounds, factor) in [(loops.iter_in, factors.inner), (loops.iter_out, factors.outer)] {
+            let mut covered = 1;
+            while covered < rounds && factor != 0 {
+                let more = covered.min(rounds - covered);
+                add_shifted(&mut words, more as usize * factor as usize);
+                covered += more;
+            }
+        }
+        let mut entries = Entries::default();
+        for (nth, mut word) in words.into_iter().enumerate() {
+            while word != 0 {
+                let start = word.trailing_zeros();
+                let end = start + (word >> start).trailing_ones();
+                let first = lowest + nth * 64;
+                entries.push(first + start as usize..first + end as usize);
+                word &= u64::MAX.checked_shl(end).unwrap_or(0);
+            }
+        }
+        entries
+    }
+
+    fn push(&mut self, run: Range<usize>) {
+        match self.0.last_mut() {
+            Some(last) if last.end == run.start => last.end = run.end,
+            _ if run.is_empty() => {}
+            _ => self.0.push(run),
+        }
+    }
+
+    fn end(&self) -> usize {
+        self.0.last().map_or(0, |last| last.end)
+    }
+}
+
+/// `words |= words << bits`
+fn add_shifted(words: &mut [u64], bits: usize) {
+    let (whole, part) = (bits / 64, bits % 64);
+    for to in (whole..words.len()).rev() {
+        let below = if part != 0 && to > whole { words[to - whole - 1] >> (64 - part) } else { 0 };
+        words[to] |= words[to - whole] << part | below;
+    }
+}
+
+impl fmt::Display for Entries {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const SHOWN: usize = 4;
+        let count = |runs: &[Range<usize>]| runs.iter().map(Range::len).sum::<usize>();
+        f.write_str(if count(&self.0) == 1 { "entry" } else { "entries" })?;
+        for (nth, run) in self.0.iter().take(SHOWN).enumerate() {
+            write!(f, "{} {}", if nth == 0 { "" } else { "," }, run.start)?;
+            if run.len() > 1 {
+                write!(f, " to {}", run.end - 1)?;
+            }
+        }
+        match self.0.get(SHOWN..) {
+            Some(rest) if !rest.is_empty() => write!(f, " and {} more", count(rest)),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// A value for each entry of a scratchpad. It grows as entries are used, so it starts for free.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct PerEntry<T>(Vec<T>);
+
+impl<T: Copy + Default + PartialEq> PerEntry<T> {
+    pub(crate) fn slice(&mut self, range: Range<usize>) -> &mut [T] {
+        if self.0.len() < range.end {
+            self.0.resize(range.end, T::default());
+        }
+        &mut self.0[range]
+    }
+
+    pub(crate) fn fill(&mut self, entries: &Entries, value: T) {
+        let values = self.slice(0..entries.end());
+        entries.0.iter().for_each(|run| values[run.clone()].fill(value));
+    }
+
+    /// Folds the values of `entries`, with no early exit, so that it vectorises.
+    pub(crate) fn fold<A>(&mut self, entries: &Entries, first: A, step: impl Fn(A, T) -> A) -> A {
+        let values = self.slice(0..entries.end());
+        let runs = entries.0.iter().map(|run| &values[run.clone()]);
+        runs.fold(first, |so_far, run| run.iter().copied().fold(so_far, &step))
+    }
+
+    pub(crate) fn any_is(&mut self, entries: &Entries, value: T) -> bool {
+        self.fold(entries, false, |found, held| found | (held == value))
+    }
+
+    /// Those of `entries` that hold `value`.
+    pub(crate) fn holding(&mut self, entries: &Entries, value: T) -> Entries {
+        let values = self.slice(0..entries.end());
+        let mut found = Entries::default();
+        let all = entries.0.iter().cloned().flatten();
+        all.filter(|&entry| values[entry] == value).for_each(|entry| found.push(entry..entry + 1));
+        found
+    }
+}

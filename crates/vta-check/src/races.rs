@@ -1,0 +1,172 @@
+//! Accesses by different units that tokens leave unordered.
+//!
+//! Instructions arrive in an order that the tokens allow. A unit works in order, so it is enough
+//! to keep its last access to each entry or byte: if that one is ordered, so are those before it.
+
+use std::ops::Range;
+
+use rangemap::RangeMap;
+use vta_hw_config::Scratchpad;
+use vta_isa::{DeviceAddress, DramRows, Finding, FindingKind, Unit};
+
+use crate::clocks::{Clock, Stamp, clocks};
+use crate::entries::{Entries, PerEntry};
+use crate::folding::{Cause, Folder};
+use crate::{Launch, advice};
+
+/// One side of a race.
+#[derive(Clone, Copy)]
+struct Access {
+    position: usize,
+    writes: bool,
+}
+
+pub(crate) struct Races<'a> {
+    launch: &'a Launch<'a>,
+    clocks: Vec<Clock>,
+    /// For each scratchpad, the last read and the last write of each entry.
+    entries: [[PerEntry<Stamp>; 2]; 5],
+    /// For each unit, its last access to each DRAM byte that both a LOAD and a STORE may touch.
+    bytes: [RangeMap<u64, Stamp>; 3],
+    /// For each buffer, the span of the launch's loads from it and of its stores to it.
+    spans: Vec<[Option<Range<u64>>; 2]>,
+}
+
+fn span(rows: &DramRows) -> Range<u64> {
+    rows.start.0..rows.start.0.saturating_add(rows.span())
+}
+
+/// The bytes of `rows`, as few ranges.
+fn ranges(rows: &DramRows) -> impl Iterator<Item = Range<u64>> {
+    let (count, bytes) = if rows.stride_bytes <= rows.row_bytes {
+        (1, rows.span())
+    } else {
+        (usize::MAX, rows.row_bytes)
+    };
+    rows.starts().take(count).map(move |start| start.0..start.0 + bytes)
+}
+
+impl<'a> Races<'a> {
+    pub(crate) fn new(launch: &'a Launch, order: &[usize]) -> Races<'a> {
+        let mut spans = vec![[None, None]; launch.map.regions().len()];
+        for instruction in launch.stream {
+            if let Some(rows) = instruction.transfer().and_then(|t| t.dram_rows(launch.config))
+                && let Some(region) = launch.map.find(rows.start)
+            {
+                let new = span(&rows);
+                let writes = instruction.unit() == Unit::Store;
+                let all: &mut Range<u64> =
+                    spans[region][usize::from(writes)].get_or_insert(new.clone());
+                *all = all.start.min(new.start)..all.end.max(new.end);
+            }
+        }
+        let clocks = clocks(launch, order, |_| None);
+        Races { launch, clocks, entries: Default::default(), bytes: Default::default(), spans }
+    }
+
+    /// The last instruction of the other unit that conflicts with a read of these entries.
+    pub(crate) fn last_writer(&mut self, scratchpad: Scratchpad, entries: &Entries) -> Stamp {
+        self.entries[scratchpad as usize][1].fold(entries, Stamp::default(), Stamp::max)
+    }
+
+    /// Notes an access to a scratchpad that one unit writes and another reads.
+    pub(crate) fn on_chip(
+        &mut self,
+        folder: &mut Folder,
+        (position, writes): (usize, bool),
+        scratchpad: Scratchpad,
+        entries: &Entries,
+    ) {
+        let [reads, written] = &mut self.entries[scratchpad as usize];
+        let (own, others) = if writes { (written, reads) } else { (reads, written) };
+        own.fill(entries, Stamp::of(position));
+        let last = others.fold(entries, Stamp::default(), Stamp::max);
+        let other_unit = self.launch.stream[last.position()].unit();
+        if !self.clocks[position].follows(other_unit, last) {
+            let at_stake = || format!("{scratchpad} {}", others.holding(entries, last));
+            report(self.launch, folder, Access { position, writes }, last, false, at_stake);
+        }
+    }
+
+    /// Notes a transfer inside the buffer at `region`. Says whether a STORE has written any of it.
+    pub(crate) fn in_dram(
+        &mut self,
+        folder: &mut Folder,
+        position: usize,
+        region: usize,
+        rows: &DramRows,
+    ) -> bool {
+        let unit = self.launch.stream[position].unit();
+        let writes = unit == Unit::Store;
+        let own = span(rows);
+        let opposite = self.spans[region][usize::from(!writes)].as_ref();
+        if opposite.is_none_or(|opposite| opposite.end <= own.start || own.end <= opposite.start) {
+            return false;
+        }
+        let mut was_touched = false;
+        for other in Unit::ALL.into_iter().filter(|&other| (other == Unit::Store) != writes) {
+            let mut last = (Stamp::default(), 0..0);
+            for range in ranges(rows) {
+                for (touched, &stamp) in self.bytes[other as usize].overlapping(&range) {
+                    was_touched = true;
+                    if stamp > last.0 {
+                        last = (stamp, touched.start.max(range.start)..touched.end.min(range.end));
+                    }
+                }
+            }
+            let (stamp, Range { start, end }) = last;
+            if !self.clocks[position].follows(other, stamp) {
+                let name = &self.launch.map.regions()[region].name;
+                let (start, end) = (DeviceAddress(start), DeviceAddress(end));
+                let at_stake = || format!("bytes {start} to {end} of buffer `{name}`");
+                report(self.launch, folder, Access { position, writes }, stamp, true, at_stake);
+            }
+        }
+        ranges(rows).for_each(|range| self.bytes[unit as usize].insert(range, Stamp::of(position)));
+        was_touched
+    }
+
+    /// Reports those of `stores`, which move data, that `finish` does not wait for.
+    pub(crate) fn at_finish(&self, folder: &mut Folder, finish: usize, stores: &[usize]) {
+        let is_late = |&store: &usize| !self.clocks[finish].follows(Unit::Store, Stamp::of(store));
+        for store in stores.iter().copied().rev().take_while(is_late) {
+            folder.add(Cause::EarlyFinish, [store], || {
+                let message = format!(
+                    "FINISH does not wait for the STORE at {store}, so the host may read results \
+                     before they are written"
+                );
+                let help = if store < finish {
+                    advice::order(self.launch, store, finish)
+                } else {
+                    "move FINISH to the end of the stream, and have it pop a token from the last STORE".into()
+                };
+                Finding::new(FindingKind::Race, [store, finish], message).with_help(help)
+            });
+        }
+    }
+}
+
+fn report(
+    launch: &Launch,
+    folder: &mut Folder,
+    access: Access,
+    other: Stamp,
+    in_dram: bool,
+    at_stake: impl FnOnce() -> String,
+) {
+    let mut pair = [access, Access { position: other.position(), writes: !access.writes }];
+    // The stream's order shows which was meant to come first.
+    pair.sort_by_key(|access| access.position);
+    let [first, second] = pair.map(|access| access.position);
+    let [from, to] = [first, second].map(|position| launch.stream[position].unit());
+    folder.add(Cause::Race { from, to, in_dram }, [first, second], || {
+        let (does, did) = if pair[1].writes { ("overwrite", "read") } else { ("read", "written") };
+        let message = format!(
+            "instruction {second} may {does} {} before instruction {first} has {did} them: no \
+             token orders {to} after {from}",
+            at_stake()
+        );
+        Finding::new(FindingKind::Race, [first, second], message)
+            .with_help(advice::order(launch, first, second))
+    });
+}

@@ -1,0 +1,293 @@
+//! Follows a launch instruction by instruction, in one order that its tokens allow.
+
+use vta_hw_config::{Core, Scratchpad};
+use vta_isa::cores::{Difference, Differences};
+use vta_isa::{
+    Codec, DramRows, Finding, FindingKind, Instruction, Loops, MICRO_OP_BYTES, MemoryType, MicroOp,
+    Operation, Transfer,
+};
+
+use crate::Launch;
+use crate::contents::{Contents, Origin};
+use crate::entries::Entries;
+use crate::folding::{Cause, Folder};
+use crate::races::Races;
+
+/// Reads micro-ops: see [`Checker::check`](crate::Checker::check).
+pub(crate) type Read<'a> = dyn FnMut(usize, usize, &mut [u8]) -> bool + 'a;
+
+/// Where the DRAM end of a transfer lies.
+struct Source {
+    rows: DramRows,
+    region: usize,
+    offset: u64,
+    /// Whether a STORE of this launch may have changed it.
+    is_stored_to: bool,
+}
+
+pub(crate) struct Walk<'a> {
+    launch: &'a Launch<'a>,
+    codec: &'a Codec,
+    contents: &'a mut Contents,
+    races: Races<'a>,
+    folder: Folder,
+    position: usize,
+}
+
+impl Walk<'_> {
+    /// The findings about single instructions and pairs of them.
+    pub(crate) fn run(
+        launch: &Launch,
+        order: &[usize],
+        codec: &Codec,
+        contents: &mut Contents,
+        read: &mut Read,
+    ) -> Vec<Finding> {
+        let races = Races::new(launch, order);
+        let mut walk =
+            Walk { launch, codec, contents, races, folder: Folder::default(), position: 0 };
+        let (mut stores, mut finish) = (Vec::new(), None);
+        for &position in order {
+            walk.position = position;
+            let instruction = &launch.stream[position];
+            match &instruction.operation {
+                Operation::Load(load) => walk.load(instruction, load, read),
+                Operation::Store(store) => {
+                    walk.store(instruction, store);
+                    stores.extend((store.elements() != 0).then_some(position));
+                }
+                Operation::Gemm(gemm) => walk.steps(instruction, &gemm.loops),
+                Operation::Alu(alu) => walk.steps(instruction, &alu.loops),
+                Operation::Finish => finish = Some(position),
+            }
+        }
+        if let Some(finish) = finish {
+            walk.races.at_finish(&mut walk.folder, finish, &stores);
+        }
+        walk.folder.finish().collect()
+    }
+
+    fn report(&mut self, cause: Cause, kind: FindingKind, message: String, help: &str) {
+        let position = self.position;
+        self.folder
+            .add(cause, [position], || Finding::new(kind, [position], message).with_help(help));
+    }
+
+    /// Judges what needs no other instruction, and says whether it stays inside the scratchpads.
+    fn judge_alone(&mut self, instruction: &Instruction, micro_ops: &[MicroOp]) -> bool {
+        let (Launch { config, core, .. }, position) = (self.launch, self.position);
+        for difference in Differences::of(instruction, config, micro_ops).iter() {
+            let describe = || difference.finding(*core, [position]);
+            self.folder.add(Cause::Unportable(difference), [position], describe);
+        }
+        let Some(overrun) = instruction.sram_overrun(config, micro_ops) else { return true };
+        let scratchpad = instruction.transfer().map(|transfer| transfer.memory.scratchpad());
+        let help = match scratchpad {
+            Some(_) => "lower sram, or move the tile in smaller parts",
+            None => "lower the micro-ops' indices, the loop counts or the factors",
+        };
+        self.report(Cause::SramOutOfRange(scratchpad), FindingKind::SramOutOfRange, overrun, help);
+        false
+    }
+
+    fn transfer_entries(&self, transfer: &Transfer) -> Entries {
+        let depth = self.launch.config.depth(transfer.memory.scratchpad());
+        Entries::within(transfer.sram_entries(), depth)
+    }
+
+    /// Judges a transfer and its DRAM end. Gives that end, if it has one, unless it is a fault.
+    fn transfer(
+        &mut self,
+        instruction: &Instruction,
+        transfer: &Transfer,
+    ) -> Result<Option<Source>, ()> {
+        let fits = self.judge_alone(instruction, &[]);
+        let map = self.launch.map;
+        let rows = transfer.dram_rows(self.launch.config);
+        match rows.map(|rows| (rows, map.locate(&rows))) {
+            Some((rows, Err(message))) => {
+                let bytes = transfer.memory.dram_element_bytes(self.launch.config);
+                let help = format!(
+                    "dram, size and stride count elements of {bytes} bytes: mend them, or enlarge the buffer"
+                );
+                let cause = Cause::dram(map.find(rows.start), transfer.memory);
+                self.report(cause, FindingKind::DramOutOfRange, message, &help);
+                Err(())
+            }
+            _ if !fits => Err(()),
+            Some((rows, Ok((region, offset)))) => {
+                let is_stored_to =
+                    self.races.in_dram(&mut self.folder, self.position, region, &rows);
+                Ok(Some(Source { rows, region, offset, is_stored_to }))
+            }
+            None => Ok(None),
+        }
+    }
+
+    fn load(&mut self, instruction: &Instruction, load: &Transfer, read: &mut Read) {
+        let source = self.transfer(instruction, load);
+        let (scratchpad, entries) = (load.memory.scratchpad(), self.transfer_entries(load));
+        let mut origin = Origin::Load;
+        match load.memory {
+            MemoryType::Uop => {
+                self.contents.micro_ops.fill(&entries, MicroOp::default());
+                match source {
+                    Err(()) => origin = Origin::FaultyLoad,
+                    Ok(Some(source)) if !self.read_micro_ops(load, &source, read) => {
+                        origin = Origin::UnknownLoad;
+                    }
+                    Ok(_) => {}
+                }
+            }
+            // On hardware a STORE reads OUT, which loads leave alone.
+            MemoryType::Acc | MemoryType::Acc8 if self.launch.core != Core::Reference => {}
+            _ => self.share(scratchpad, &entries, true),
+        }
+        self.contents.origins(scratchpad).fill(&entries, origin);
+    }
+
+    /// Copies the rows of a UOP load, and says whether they are known.
+    fn read_micro_ops(&mut self, load: &Transfer, source: &Source, read: &mut Read) -> bool {
+        let (columns, padding) = (load.x_size as usize, load.padding);
+        let width = padding.left as usize + columns + padding.right as usize;
+        let first =
+            load.sram_base.0 as usize + padding.top as usize * width + padding.left as usize;
+        let mut bytes = vec![0; columns * MICRO_OP_BYTES];
+        !source.is_stored_to
+            && source.rows.starts().enumerate().all(|(row, start)| {
+                let offset = usize::try_from(source.offset + (start.0 - source.rows.start.0));
+                let is_known = offset.is_ok_and(|offset| read(source.region, offset, &mut bytes));
+                let entry = first + row * width;
+                let micro_ops = self.contents.micro_ops.slice(entry..entry + columns);
+                for (micro_op, bytes) in micro_ops.iter_mut().zip(bytes.as_chunks().0) {
+                    *micro_op = self.codec.decode_micro_op(bytes);
+                }
+                is_known
+            })
+    }
+
+    fn store(&mut self, instruction: &Instruction, store: &Transfer) {
+        if self.transfer(instruction, store).is_err() || store.elements() == 0 {
+            return;
+        }
+        let (entries, position, core) =
+            (self.transfer_entries(store), self.position, self.launch.core);
+        self.require_written(self.results(), &entries);
+        self.share(self.results(), &entries, false);
+        let origins = self.contents.origins(Scratchpad::Acc);
+        for (origin, difference) in [
+            (Origin::Load, Difference::StoreAfterAccLoad),
+            (Origin::Reset, Difference::StoreAfterReset),
+        ] {
+            if origins.any_is(&entries, origin) {
+                self.folder.add(Cause::Unportable(difference), [position], || {
+                    let mut finding = difference.finding(core, [position]);
+                    let at_stake = origins.holding(&entries, origin);
+                    finding.message += &format!(" (instruction {position} stores {at_stake})");
+                    finding
+                });
+            }
+        }
+    }
+
+    /// The scratchpad that a STORE reads.
+    fn results(&self) -> Scratchpad {
+        if self.launch.core == Core::Reference { Scratchpad::Acc } else { Scratchpad::Out }
+    }
+
+    fn steps(&mut self, instruction: &Instruction, loops: &Loops) {
+        let micro_ops = self.micro_ops(loops).unwrap_or_default();
+        if !self.judge_alone(instruction, &micro_ops) || micro_ops.is_empty() {
+            if loops.steps() != 0 {
+                // It may have written anything, so later reads raise no false alarm.
+                let all = Entries::within(0..u64::MAX, self.launch.config.depth(Scratchpad::Acc));
+                self.contents.origins(Scratchpad::Acc).fill(&all, Origin::Step);
+            }
+            return;
+        }
+        let each = || micro_ops.iter();
+        let dst = |factors| Entries::of_operand(each().map(|op| op.dst), factors, loops);
+        let src = |factors| Entries::of_operand(each().map(|op| op.src), factors, loops);
+        let (written, origin) = match instruction.operation {
+            Operation::Gemm(gemm) if gemm.reset => (dst(gemm.dst), Origin::Reset),
+            Operation::Gemm(gemm) => {
+                let wgt = Entries::of_operand(each().map(|op| op.wgt), gemm.wgt, loops);
+                self.read_operands([(Scratchpad::Inp, src(gemm.src)), (Scratchpad::Wgt, wgt)]);
+                (dst(gemm.dst), Origin::Step)
+            }
+            Operation::Alu(alu) => {
+                if !alu.use_imm {
+                    self.require_written(Scratchpad::Acc, &src(alu.src));
+                }
+                (dst(alu.dst), Origin::Step)
+            }
+            _ => return,
+        };
+        if origin == Origin::Step {
+            self.require_written(Scratchpad::Acc, &written);
+        }
+        self.share(self.results(), &written, true);
+        self.contents.origins(Scratchpad::Acc).fill(&written, origin);
+    }
+
+    /// The micro-ops of a loop nest, if it has steps and they are known.
+    fn micro_ops(&mut self, loops: &Loops) -> Option<Vec<MicroOp>> {
+        let depth = self.launch.config.depth(Scratchpad::Uop);
+        if loops.steps() == 0 || loops.uop_end.0 > depth {
+            return None;
+        }
+        let entries = Entries::within(loops.uop_begin.0.into()..loops.uop_end.0.into(), depth);
+        self.require_written(Scratchpad::Uop, &entries);
+        let origins = self.contents.origins(Scratchpad::Uop);
+        if origins.any_is(&entries, Origin::FaultyLoad) {
+            return None;
+        } else if origins.any_is(&entries, Origin::UnknownLoad) {
+            let message = format!(
+                "the micro-ops in UOP {} are not known before the run, so what instruction {} \
+                 reads and writes is not checked",
+                origins.holding(&entries, Origin::UnknownLoad),
+                self.position
+            );
+            let help = "load micro-ops from bytes that no STORE writes";
+            self.report(Cause::UnknownMicroOps, FindingKind::UninitialisedRead, message, help);
+            return None;
+        }
+        Some(self.contents.micro_ops.slice(loops.micro_ops()).to_vec())
+    }
+
+    fn read_operands(&mut self, mut operands: [(Scratchpad, Entries); 2]) {
+        // One token after the later of two loads mends both races, so that one is described.
+        let [first, second] =
+            operands.each_ref().map(|(pad, entries)| self.races.last_writer(*pad, entries));
+        if first < second {
+            operands.reverse();
+        }
+        for (scratchpad, entries) in &operands {
+            self.require_written(*scratchpad, entries);
+            self.share(*scratchpad, entries, false);
+        }
+    }
+
+    fn share(&mut self, scratchpad: Scratchpad, entries: &Entries, writes: bool) {
+        self.races.on_chip(&mut self.folder, (self.position, writes), scratchpad, entries);
+    }
+
+    fn require_written(&mut self, scratchpad: Scratchpad, entries: &Entries) {
+        let (origins, position) = (self.contents.origins(scratchpad), self.position);
+        if origins.any_is(entries, Origin::Nothing) {
+            self.folder.add(Cause::Unwritten(scratchpad), [position], || {
+                let message = format!(
+                    "instruction {position} reads {scratchpad} {}, which nothing has written: a \
+                     board holds there whatever ran before",
+                    origins.holding(entries, Origin::Nothing)
+                );
+                let help = match scratchpad {
+                    Scratchpad::Acc => "first zero the entries with a reset GEMM, or load them",
+                    Scratchpad::Out => "store only entries that a GEMM or ALU step has written",
+                    _ => "load the entries first, or mend the indices that reach them",
+                };
+                Finding::new(FindingKind::UninitialisedRead, [position], message).with_help(help)
+            });
+        }
+    }
+}
