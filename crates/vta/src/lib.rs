@@ -1,1 +1,40 @@
 //! Runtime, simulator and driver for the VTA tensor accelerator.
+//!
+//! [`open`] gives a [`Device`] from a spec: the simulator, a board, or a driver library. The rest
+//! is the same on all of them: a [`CommandQueue`] builds and launches streams, [`ops`] has tensor
+//! operators on top of it, and a [`Job`] is a stream with its data, as `vta-run` reads it.
+//!
+//! ```
+//! let device = vta::open("sim", &vta::Options::default())?;
+//! let buffer = device.upload(&[1, 2, 3, 4])?;
+//! assert_eq!(buffer.to_vec()?, [1, 2, 3, 4]);
+//! # Ok::<(), vta::DeviceError>(())
+//! ```
+//!
+//! The `cluster` feature adds workers, collectives and sharded graphs on threads, and the `mpi`
+//! feature runs them under `mpirun`.
+#![forbid(unsafe_code)]
+
+mod open;
+mod options;
+
+pub use open::{is_simulator, open};
+pub use options::{Checking, Options};
+#[cfg(feature = "cluster")]
+pub use vta_collectives as collectives;
+pub use vta_device_api::{
+    Attributes, Buffer, BufferUsage, Completion, Device, DeviceError, DeviceKind, DeviceManager,
+    Launch, MemoryFlags, Placement, PlacementRequest, Submission,
+};
+pub use vta_hw_config::{Config, ConfigFile, Core, Encoding, Scratchpad, Target};
+pub use vta_isa as isa;
+pub use vta_job::{Job, JobBuffer};
+pub use vta_ops as ops;
+pub use vta_runtime as runtime;
+pub use vta_runtime::CommandQueue;
+#[cfg(feature = "cluster")]
+pub use vta_sharding as sharding;
+pub use vta_sim::Mode;
+#[cfg(feature = "cluster")]
+pub use vta_workers as workers;
+pub use vta_workspace::{Pool, Workspace};

@@ -9,6 +9,7 @@ mod graph;
 mod manual;
 mod ops;
 mod output;
+mod run;
 mod status;
 mod streams;
 mod timing;
@@ -16,8 +17,6 @@ mod timing;
 use std::process::ExitCode;
 
 use clap::Parser;
-
-use crate::status::Status;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -42,6 +41,8 @@ Exit status: 0 success; 1 a result differs, a bound is passed or errors were fou
 struct Cli {
     #[command(subcommand)]
     command: Option<Command>,
+    #[command(flatten)]
+    run: run::RunArgs,
 }
 
 #[derive(Debug, clap::Subcommand)]
@@ -66,7 +67,7 @@ enum Command {
 fn main() -> ExitCode {
     let cli = Cli::parse();
     let ended = match cli.command {
-        None => Ok(Status::Success),
+        None => run::run(cli.run),
         Some(Command::Streams(command)) => streams::run(command),
         Some(Command::Timing(command)) => timing::run(command),
         Some(Command::Ops(command)) => ops::run(command),

@@ -1,0 +1,95 @@
+//! A report as a few lines for people.
+
+use std::fmt::{self, Display, Formatter};
+
+use indicatif::{DecimalBytes, HumanCount};
+
+use super::Executed;
+use super::report::Output;
+use crate::status::Status;
+
+pub(super) struct Summary<'a>(pub(super) &'a Executed);
+
+struct Seconds(f64);
+
+impl Display for Seconds {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self.0 {
+            seconds if seconds >= 1.0 => write!(f, "{seconds:.2} s"),
+            seconds if seconds >= 1e-3 => write!(f, "{:.2} ms", seconds * 1e3),
+            seconds => write!(f, "{:.1} us", seconds * 1e6),
+        }
+    }
+}
+
+fn comparisons(f: &mut Formatter<'_>, label: &str, outputs: &[Output]) -> fmt::Result {
+    let verdict = |output: &Output| {
+        format!("{} {}", output.buffer, if output.matches { "matches" } else { "DIFFERS" })
+    };
+    if !outputs.is_empty() {
+        write!(f, "\n  {label:<9} {}", outputs.iter().map(verdict).collect::<Vec<_>>().join(", "))?;
+    }
+    Ok(())
+}
+
+impl Display for Summary<'_> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let Executed { report, status, .. } = self.0;
+        let verdict = match status {
+            Status::Success => "ok",
+            Status::Failed | Status::BadInput => "FAILED",
+            Status::DeviceFailed => "STOPPED",
+        };
+        write!(
+            f,
+            "{}: {verdict} (target {}, device {})",
+            report.job, report.target, report.device
+        )?;
+        comparisons(f, "results", &report.outputs)?;
+        if let Some(against) = &report.against {
+            comparisons(f, "against", &against.outputs)?;
+            write!(f, " on {}", against.device)?;
+        }
+        if let Some(counters) = &report.counters {
+            let loaded = [
+                counters.inp_load_nbytes,
+                counters.wgt_load_nbytes,
+                counters.acc_load_nbytes,
+                counters.uop_load_nbytes,
+            ];
+            write!(
+                f,
+                "\n  work      {} GEMM and {} ALU steps, {} loaded, {} stored",
+                HumanCount(counters.gemm_counter),
+                HumanCount(counters.alu_counter),
+                DecimalBytes(loaded.into_iter().fold(0, u64::saturating_add)),
+                DecimalBytes(counters.out_store_nbytes)
+            )?;
+        }
+        if let Some((cycles, seconds)) = report.cycles.zip(report.seconds) {
+            write!(
+                f,
+                "\n  cycles    {}, which is {} on the device",
+                HumanCount(cycles),
+                Seconds(seconds)
+            )?;
+        }
+        if let Some(seconds) = report.host_seconds {
+            write!(f, "\n  host time {}", Seconds(seconds))?;
+        }
+        for mismatch in report.outputs.iter().filter_map(|output| output.mismatch.as_ref()) {
+            write!(f, "\n\n{mismatch}")?;
+        }
+        for against in report.against.iter() {
+            for mismatch in against.outputs.iter().filter_map(|output| output.mismatch.as_ref()) {
+                write!(
+                    f,
+                    "\n\nwith the values of {} as the expected ones, {mismatch}",
+                    against.device
+                )?;
+            }
+        }
+        report.findings.iter().try_for_each(|finding| write!(f, "\n\n{finding}"))?;
+        report.error.iter().try_for_each(|error| write!(f, "\n\nerror: {error}"))
+    }
+}
