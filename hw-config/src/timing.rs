@@ -1,14 +1,87 @@
 //! The physical quantities from which a target's timing follows.
 
+use std::fmt;
+use std::ops::RangeInclusive;
+
 use serde::{Deserialize, Serialize};
+
+use crate::{Config, Target};
+
+const CLOCK_MHZ: RangeInclusive<f64> = 0.001..=1e6;
+const MAX_CYCLES: u32 = 65_535;
+
+/// What a target's cycle counts have been compared with.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Accuracy {
+    /// The RTL's counts, from whose source the parameters were read.
+    Validated,
+    /// Times measured on the board, to which some parameters were fitted.
+    Calibrated,
+    /// Nothing: the parameters follow from another target's.
+    #[default]
+    Extrapolated,
+}
+
+impl fmt::Display for Accuracy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Accuracy::Validated => "validated",
+            Accuracy::Calibrated => "calibrated",
+            Accuracy::Extrapolated => "extrapolated",
+        })
+    }
+}
+
+/// How a core moves data between DRAM and its scratchpads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Dma {
+    /// As the Chisel core: all readers queue their bursts on one channel.
+    Queued,
+    /// As the HLS core: a row is requested once the row before it has arrived.
+    RowByRow,
+}
 
 /// A target's timing parameters.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Timing {
+    /// What these parameters have been compared with; [`Target::accuracy`] judges the claim.
+    #[serde(default)]
+    pub accuracy: Accuracy,
     /// The core's clock.
     pub clock_mhz: f64,
+    /// How data moves.
+    pub dma: Dma,
+    /// The width of the memory bus.
+    pub bus_bits: u32,
+    /// Beats in the longest burst.
+    pub burst_beats: u32,
+    /// Read bursts that may be under way at once. Only [`Dma::Queued`] has it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub outstanding_reads: Option<u32>,
+    /// The memory's wait before it answers: after being idle, or for each row of [`Dma::RowByRow`].
+    pub read_latency_cycles: u32,
+    /// The memory's pause after each read burst.
+    pub burst_gap_cycles: u32,
+    /// A write's address and response handshakes: for each burst, or each row of [`Dma::RowByRow`].
+    pub write_latency_cycles: u32,
+    /// Instructions that each unit's queue holds.
+    pub queue_entries: u32,
+    /// What a unit spends on every instruction before its work begins.
+    pub decode_cycles: u32,
+    /// What a GEMM or ALU instruction spends on filling and draining the pipeline.
+    pub pipeline_cycles: u32,
+    /// Cycles from one GEMM step to the next.
+    pub gemm_step_cycles: u32,
+    /// Cycles from one ALU step with two tensors to the next.
+    pub alu_step_cycles: u32,
+    /// Cycles from one ALU step with an immediate to the next.
+    pub alu_immediate_step_cycles: u32,
 }
 
 impl Timing {
@@ -17,7 +90,68 @@ impl Timing {
         cycles as f64 / (self.clock_mhz * 1e6)
     }
 
-    pub(crate) fn validate(&self) -> Result<(), String> {
-        if self.clock_mhz > 0.0 { Ok(()) } else { Err("clock_mhz must be above 0".into()) }
+    /// Names the first parameter that is out of range, if any.
+    pub fn validate(&self) -> Result<(), String> {
+        let within = |name: &str, value: u32, least: u32, most: u32| {
+            if (least..=most).contains(&value) {
+                return Ok(());
+            }
+            Err(format!("{name} is {value}, but must be from {least} to {most}"))
+        };
+        let power_of_two = |name: &str, value: u32, least: u32, most: u32| {
+            within(name, value, least, most)?;
+            if value.is_power_of_two() {
+                return Ok(());
+            }
+            Err(format!("{name} is {value}, but must be a power of two"))
+        };
+        if !CLOCK_MHZ.contains(&self.clock_mhz) {
+            let (least, most) = CLOCK_MHZ.into_inner();
+            return Err(format!(
+                "clock_mhz is {}, but must be from {least} to {most}",
+                self.clock_mhz
+            ));
+        }
+        power_of_two("bus_bits", self.bus_bits, 32, 1024)?;
+        power_of_two("burst_beats", self.burst_beats, 1, 256)?;
+        match (self.dma, self.outstanding_reads) {
+            (Dma::Queued, Some(reads)) => within("outstanding_reads", reads, 1, 256)?,
+            (Dma::Queued, None) => return Err("queued dma needs outstanding_reads".into()),
+            (Dma::RowByRow, Some(_)) => {
+                return Err("row-by-row dma has no outstanding_reads".into());
+            }
+            (Dma::RowByRow, None) => {}
+        }
+        within("queue_entries", self.queue_entries, 1, 1 << 24)?;
+        [
+            ("read_latency_cycles", self.read_latency_cycles, 0),
+            ("burst_gap_cycles", self.burst_gap_cycles, 0),
+            ("write_latency_cycles", self.write_latency_cycles, 0),
+            ("decode_cycles", self.decode_cycles, 0),
+            ("pipeline_cycles", self.pipeline_cycles, 0),
+            ("gemm_step_cycles", self.gemm_step_cycles, 1),
+            ("alu_step_cycles", self.alu_step_cycles, 1),
+            ("alu_immediate_step_cycles", self.alu_immediate_step_cycles, 1),
+        ]
+        .into_iter()
+        .try_for_each(|(name, cycles, least)| within(name, cycles, least, MAX_CYCLES))
+    }
+}
+
+impl Target {
+    /// What cycle counts on this target, at this geometry, have been compared with.
+    ///
+    /// A preset's claim does not pass to a copy with other parameters, and the RTL's counts are
+    /// all of the default geometry.
+    pub fn accuracy(&self, config: &Config) -> Accuracy {
+        let mut presets = Target::names().flat_map(Target::preset);
+        let is_preset = presets.any(|preset| preset.timing == self.timing);
+        match self.timing.accuracy {
+            Accuracy::Validated if !config.same_geometry(&Config::default()) => {
+                Accuracy::Extrapolated
+            }
+            claim if is_preset => claim,
+            _ => Accuracy::Extrapolated,
+        }
     }
 }

@@ -1,0 +1,73 @@
+//! The model of one device, from launch to launch.
+
+use vta_hw_config::{Config, Core, Target};
+use vta_isa::{DeviceAddress, Finding, Instruction, PendingTokens};
+
+use crate::Timeline;
+use crate::launch::Launch;
+use crate::work::Hardware;
+
+/// One device's timing. Like the device, it keeps unconsumed tokens from launch to launch.
+#[derive(Clone, Debug)]
+pub struct Model {
+    hardware: Hardware,
+    /// The reference core has no queues, so a full one delays its stream but cannot stop it.
+    queues_overflow: bool,
+    tokens: PendingTokens,
+}
+
+impl Model {
+    /// A device of this geometry and target, with no tokens pending.
+    pub fn new(config: &Config, target: &Target) -> Model {
+        Model {
+            hardware: Hardware::new(config, &target.timing),
+            queues_overflow: target.core == Core::Reference,
+            tokens: PendingTokens::default(),
+        }
+    }
+
+    /// The tokens that the launches so far have left.
+    pub fn tokens(&self) -> PendingTokens {
+        self.tokens
+    }
+
+    /// Replaces the pending tokens; the default value makes the device fresh again.
+    pub fn set_tokens(&mut self, tokens: PendingTokens) {
+        self.tokens = tokens;
+    }
+
+    /// The cycles of one launch of `stream`, which lies at `address`.
+    ///
+    /// A launch that never ends gives its `deadlock` or `no-finish` finding and leaves the pending
+    /// tokens as they were. No other fault is looked for.
+    pub fn cycles(
+        &mut self,
+        stream: &[Instruction],
+        address: DeviceAddress,
+    ) -> Result<u64, Finding> {
+        self.launch(stream, address, |_| ()).map(|(cycles, ())| cycles)
+    }
+
+    /// As [`Model::cycles`], with the start and end of every instruction.
+    pub fn timeline(
+        &mut self,
+        stream: &[Instruction],
+        address: DeviceAddress,
+    ) -> Result<Timeline, Finding> {
+        let inherited = self.tokens;
+        let (cycles, spans) = self.launch(stream, address, |launch| launch.spans())?;
+        Ok(Timeline { cycles, stream: stream.to_vec(), spans, inherited })
+    }
+
+    fn launch<T>(
+        &mut self,
+        stream: &[Instruction],
+        address: DeviceAddress,
+        keep: impl FnOnce(&Launch) -> T,
+    ) -> Result<(u64, T), Finding> {
+        let mut launch = Launch::new(&self.hardware, stream, address, self.tokens);
+        let cycles = launch.run(self.queues_overflow)?;
+        self.tokens = launch.tokens_left();
+        Ok((cycles, keep(&launch)))
+    }
+}
