@@ -3,13 +3,13 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 use vta_hw_config::{ConfigFile, files};
 use vta_isa::DeviceAddress;
 
 use crate::{Job, JobBuffer, JobError, npy};
 
-const FORMAT: u64 = 1;
+pub(crate) const FORMAT: u64 = 1;
 const MAX_JOB_FILE_BYTES: u64 = 16 << 20;
 
 /// The keys of a JSON object, in any letter case.
@@ -161,41 +161,6 @@ impl Job {
         };
         let buffers = entries.iter().map(read).collect::<Result<_, _>>()?;
         Ok(Job::new(config.config, buffers, &launch)?.with_target(config.target))
-    }
-
-    /// Writes `job.json` and its buffers into `folder`, which is made if need be, and gives the job
-    /// file's path. That file comes last, so it never names data that is not there.
-    pub fn save(&self, folder: &Path) -> Result<PathBuf, JobError> {
-        fs::create_dir_all(folder).map_err(|error| JobError::new(error).in_file(folder))?;
-        let write = |name: String, bytes: &[u8]| {
-            files::write_atomically(&folder.join(&name), bytes)
-                .map(|()| name)
-                .map_err(JobError::new)
-        };
-        let mut lines = Vec::new();
-        for buffer in self.buffers() {
-            let mut entry = json!({"name": buffer.name, "address": buffer.address.to_string()});
-            if !buffer.contents.is_empty() {
-                entry["file"] = write(format!("{}.bin", buffer.name), &buffer.contents)?.into();
-            }
-            if buffer.contents.is_empty() || buffer.contents.len() != buffer.size {
-                entry["size"] = buffer.size.into();
-            }
-            if let Some(expect) = &buffer.expect {
-                entry["expect"] = write(format!("{}.expect", buffer.name), expect)?.into();
-            }
-            lines.push(format!("    {entry}"));
-        }
-        let mut config =
-            Map::from_iter(self.target().map(|target| ("TARGET".into(), target.into())));
-        config.extend(self.config().to_object());
-        let launch = Value::from_iter(self.launches().map(|buffer| buffer.name.as_str()));
-        let text = format!(
-            "{{\n  \"format\": {FORMAT},\n  \"config\": {},\n  \"buffers\": [\n{}\n  ],\n  \"launch\": {launch}\n}}\n",
-            Value::Object(config),
-            lines.join(",\n")
-        );
-        Ok(folder.join(write("job.json".into(), text.as_bytes())?))
     }
 }
 

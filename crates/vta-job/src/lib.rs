@@ -12,6 +12,8 @@ mod job;
 pub mod npy;
 mod relocate;
 mod run;
+mod save;
+pub mod wrappers;
 
 pub use compare::{Difference, Mismatch};
 pub use job::{Job, JobBuffer, JobError};

@@ -28,6 +28,7 @@ pub use vta_device_api::{
 };
 pub use vta_hw_config::{Config, ConfigFile, Core, Encoding, Scratchpad, Target};
 pub use vta_isa as isa;
+pub use vta_job::wrappers::Recording;
 pub use vta_job::{Job, JobBuffer};
 pub use vta_ops as ops;
 pub use vta_runtime as runtime;

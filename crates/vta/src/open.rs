@@ -4,9 +4,11 @@ use std::num::NonZeroUsize;
 use std::path::Path;
 use std::sync::Arc;
 
-use vta_device_api::{Device, DeviceError, DeviceManager, PlacementRequest};
+use vta_device_api::{Device, DeviceError, DeviceKind, DeviceManager, PlacementRequest};
+use vta_job::wrappers;
+use vta_sim::Mode;
 
-use crate::Options;
+use crate::{Checking, Options};
 
 /// Whether `spec` names the simulator.
 pub fn is_simulator(spec: &str) -> bool {
@@ -22,7 +24,7 @@ pub fn is_simulator(spec: &str) -> bool {
 /// | `lib:PATH` | A shared library with VTA's driver interface |
 pub fn open(spec: &str, options: &Options) -> Result<Arc<dyn Device>, DeviceError> {
     let manager = DeviceManager::new();
-    manager.register(open_back_end(spec, options)?)?;
+    manager.register(wrapped(open_back_end(spec, options)?, options))?;
     let other_encoding = options.config.with_encoding(options.config.encoding().other());
     let request = other_encoding
         .into_iter()
@@ -44,4 +46,19 @@ fn open_back_end(spec: &str, options: &Options) -> Result<Arc<dyn Device>, Devic
             "no device `{spec}`: give sim, a board such as pynq, or lib:PATH"
         )))
     }
+}
+
+/// Recording goes outermost, so that a launch which the check refuses is saved too.
+fn wrapped(mut device: Arc<dyn Device>, options: &Options) -> Arc<dyn Device> {
+    let simulated = device.attributes().kind == DeviceKind::Simulator;
+    if options.checking == Checking::Always
+        || (options.checking == Checking::WhereUnsafe && !simulated)
+    {
+        device = wrappers::checked(device);
+    }
+    if let Some(mut recording) = options.recording.clone() {
+        recording.with_results &= !(simulated && options.mode == Mode::Timing);
+        device = wrappers::recorded(device, recording);
+    }
+    device
 }

@@ -3,6 +3,7 @@
 use std::num::NonZeroUsize;
 
 use vta_hw_config::{Config, Target};
+use vta_job::wrappers::Recording;
 use vta_sim::Mode;
 
 /// Whether each launch is checked before it starts, and refused if it has errors.
@@ -35,6 +36,8 @@ pub struct Options {
     pub max_steps: Option<u64>,
     /// Whether launches are checked first.
     pub checking: Checking,
+    /// Where launches are saved as jobs, if anywhere.
+    pub recording: Option<Recording>,
 }
 
 impl Options {
