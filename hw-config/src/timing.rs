@@ -59,15 +59,18 @@ pub struct Timing {
     pub dma: Dma,
     /// The width of the memory bus.
     pub bus_bits: u32,
-    /// Beats in the longest burst.
+    /// Beats in the longest burst, which is also never more than 4096 bytes.
     pub burst_beats: u32,
     /// Read bursts that may be under way at once. Only [`Dma::Queued`] has it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub outstanding_reads: Option<u32>,
     /// The memory's wait before it answers: after being idle, or for each row of [`Dma::RowByRow`].
     pub read_latency_cycles: u32,
-    /// The memory's pause after each read burst.
+    /// The memory's pause for each read burst that no cache answers.
     pub burst_gap_cycles: u32,
+    /// The size of a cache in front of the memory, if any. Only [`Dma::RowByRow`] can have one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cache_bytes: Option<u32>,
     /// A write's address and response handshakes: for each burst, or each row of [`Dma::RowByRow`].
     pub write_latency_cycles: u32,
     /// Instructions that each unit's queue holds.
@@ -121,6 +124,9 @@ impl Timing {
                 return Err("row-by-row dma has no outstanding_reads".into());
             }
             (Dma::RowByRow, None) => {}
+        }
+        if self.dma == Dma::Queued && self.cache_bytes.is_some() {
+            return Err("queued dma has no cache_bytes".into());
         }
         within("queue_entries", self.queue_entries, 1, 1 << 24)?;
         [

@@ -18,6 +18,7 @@
 #![forbid(unsafe_code)]
 
 mod bursts;
+mod cache;
 mod channel;
 mod fetch;
 mod launch;

@@ -65,6 +65,7 @@ impl Model {
         address: DeviceAddress,
         keep: impl FnOnce(&Launch) -> T,
     ) -> Result<(u64, T), Finding> {
+        self.hardware.prepare(stream);
         let mut launch = Launch::new(&self.hardware, stream, address, self.tokens);
         let cycles = launch.run(self.queues_overflow)?;
         self.tokens = launch.tokens_left();

@@ -1,14 +1,17 @@
 //! How long an instruction's work takes, once it has its tokens.
 
 use vta_hw_config::{Config, Dma, Scratchpad, Timing};
-use vta_isa::{Loops, MemoryType, Operation, Padding, Transfer};
+use vta_isa::{Instruction, Loops, MemoryType, Operation, Padding, Transfer};
 
 use crate::bursts::{Bus, Rows};
+use crate::cache::Misses;
 use crate::channel::{Read, Reader};
 use crate::padding::Filler;
 
 /// No instruction counts for longer, so that sums of cycles cannot overflow.
 pub(crate) const LONGEST: u64 = 1 << 54;
+/// AXI lets no burst cross a page of this size.
+const MOST_BURST_BYTES: u32 = 4096;
 /// From a reader's start to its first issue: its own state register and its request queue.
 pub(crate) const REQUEST_STAGES: u64 = 2;
 
@@ -18,6 +21,8 @@ pub(crate) struct Hardware {
     config: Config,
     pub timing: Timing,
     pub bus: Bus,
+    /// How often the current launch's reads miss the cache.
+    misses: Misses,
 }
 
 /// What an instruction does between its start and its end.
@@ -55,11 +60,19 @@ fn encodable(transfer: &Transfer) -> Transfer {
 impl Hardware {
     pub fn new(config: &Config, timing: &Timing) -> Hardware {
         // The fields are public, so they may have been changed since they were validated.
-        let bus = Bus {
-            log_beat_bytes: (timing.bus_bits / 8).clamp(4, 128).ilog2(),
-            log_burst_beats: timing.burst_beats.clamp(1, 256).ilog2(),
-        };
-        Hardware { config: *config, timing: timing.clone(), bus }
+        let beat_bytes = (timing.bus_bits / 8).clamp(4, 128);
+        let burst_beats = timing.burst_beats.clamp(1, MOST_BURST_BYTES / beat_bytes);
+        let bus = Bus { log_beat_bytes: beat_bytes.ilog2(), log_burst_beats: burst_beats.ilog2() };
+        Hardware { config: *config, timing: timing.clone(), bus, misses: Misses::ALWAYS }
+    }
+
+    /// Gets ready for a launch of `stream`.
+    pub fn prepare(&mut self, stream: &[Instruction]) {
+        if let Some(cache_bytes) = self.timing.cache_bytes {
+            let transfers = stream.iter().filter_map(Instruction::transfer);
+            let rows = transfers.filter_map(|transfer| encodable(transfer).dram_rows(&self.config));
+            self.misses = Misses::of(rows, cache_bytes.into());
+        }
     }
 
     /// The work of an operation that begins in cycle `begin`.
@@ -139,11 +152,10 @@ impl Hardware {
             MemoryType::Wgt => (rows.count, self.row_beats(rows), 0),
             _ => (rows.count, self.row_beats(rows), padding),
         };
-        let gaps = (beats - 1) >> self.bus.log_burst_beats;
-        let waiting = gaps
-            .saturating_mul(self.timing.burst_gap_cycles.into())
-            .saturating_add(self.timing.read_latency_cycles.into());
-        Work::on_bus(count * beats + padding, count.saturating_mul(waiting))
+        let bursts = count * beats.div_ceil(self.bus.burst_beats());
+        let gaps = self.misses.share(bursts.saturating_mul(self.timing.burst_gap_cycles.into()));
+        let latencies = count * u64::from(self.timing.read_latency_cycles);
+        Work::on_bus(count * beats + padding, gaps.saturating_add(latencies))
     }
 
     fn store_rows(&self, store: &Transfer) -> Work {
