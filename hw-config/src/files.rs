@@ -96,10 +96,58 @@ pub fn write_atomically_with(
         let path = path.canonicalize().unwrap_or_else(|_| path.into());
         let folder =
             path.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."));
-        let create = |path: &Path| File::options().write(true).create_new(true).open(path);
-        let temporary = tempfile::Builder::new().prefix(".vta-").make_in(folder, create)?;
-        fill_file(temporary.as_file())?;
-        temporary.persist(&path).map(drop).map_err(|error| error.error)
+        let mut builder = tempfile::Builder::new();
+        builder.prefix(".vta-");
+        let temporary = match unnamed::create(folder) {
+            Some(file) => {
+                fill_file(&file)?;
+                builder.make_in(folder, |name| unnamed::link(&file, name))?.into_temp_path()
+            }
+            None => {
+                let named = builder.make_in(folder, |name| File::create_new(name))?;
+                fill_file(named.as_file())?;
+                named.into_temp_path()
+            }
+        };
+        temporary.persist(&path).map_err(|error| error.error)
     };
     at(path, write())
+}
+
+/// A file that has no name until it is whole, so that even a killed process leaves nothing behind.
+#[cfg(target_os = "linux")]
+mod unnamed {
+    use std::fs::File;
+    use std::os::fd::AsRawFd;
+    use std::path::Path;
+
+    use rustix::fs::{AtFlags, CWD, Mode, OFlags};
+
+    const DESCRIPTORS: &str = "/proc/self/fd";
+
+    pub(super) fn create(folder: &Path) -> Option<File> {
+        let flags = OFlags::TMPFILE | OFlags::WRONLY | OFlags::CLOEXEC;
+        let file = rustix::fs::open(folder, flags, Mode::from_raw_mode(0o666)).ok()?;
+        Path::new(DESCRIPTORS).is_dir().then(|| file.into())
+    }
+
+    pub(super) fn link(file: &File, name: &Path) -> std::io::Result<()> {
+        let source = format!("{DESCRIPTORS}/{}", file.as_raw_fd());
+        Ok(rustix::fs::linkat(CWD, source, CWD, name, AtFlags::SYMLINK_FOLLOW)?)
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+mod unnamed {
+    use std::fs::File;
+    use std::io;
+    use std::path::Path;
+
+    pub(super) fn create(_folder: &Path) -> Option<File> {
+        None
+    }
+
+    pub(super) fn link(_file: &File, _name: &Path) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
 }
