@@ -36,6 +36,7 @@ mod micro_op_cache;
 mod queue;
 mod sequence;
 mod stream;
+pub mod tvm;
 
 pub use builder::StreamBuilder;
 pub use commands::{Commands, Dram};

@@ -1,0 +1,138 @@
+//! The numbers and the kernel calls of TVM's runtime interface, in this crate's terms.
+
+use vta_isa::{AluOp, MemoryType, MicroOp, SramIndex, Unit};
+
+use crate::{Commands, Kernel, Loop, RuntimeError, Step};
+
+fn invalid<T>(cause: impl Into<String>) -> Result<T, RuntimeError> {
+    Err(RuntimeError::InvalidCommand(cause.into()))
+}
+
+/// The unit that `VTADepPush` and `VTADepPop` mean by a number.
+pub fn unit(number: i32) -> Result<Unit, RuntimeError> {
+    match number {
+        1 => Ok(Unit::Load),
+        2 => Ok(Unit::Compute),
+        3 => Ok(Unit::Store),
+        _ => invalid(format!("unit {number} is none of 1 (load), 2 (compute) and 3 (store)")),
+    }
+}
+
+/// The memory type that `VTALoadBuffer2D` and `VTAStoreBuffer2D` mean by a number.
+pub fn memory_type(code: u32) -> Result<MemoryType, RuntimeError> {
+    let known = MemoryType::ALL.get(code as usize).copied();
+    known.map_or_else(|| invalid(format!("memory type {code} is not one of 0 to 5")), Ok)
+}
+
+/// Which function a kernel is recorded for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum KernelKind {
+    /// `VTAPushGEMMOp`, whose micro-ops have mode 0.
+    Gemm,
+    /// `VTAPushALUOp`, whose micro-ops have mode 1.
+    Alu,
+}
+
+/// Takes the calls of a kernel's callback: up to two loops around some micro-ops.
+#[derive(Debug)]
+pub struct Recorder {
+    kind: KernelKind,
+    loops: Vec<Loop>,
+    open_loops: usize,
+    micro_ops: Vec<MicroOp>,
+    step: Option<Step>,
+}
+
+impl Recorder {
+    /// The most micro-ops that any scratchpad holds.
+    const MAX_MICRO_OPS: usize = 1 << 16;
+
+    /// A recorder that has seen no call.
+    pub fn new(kind: KernelKind) -> Recorder {
+        Recorder { kind, loops: Vec::new(), open_loops: 0, micro_ops: Vec::new(), step: None }
+    }
+
+    /// `VTAUopLoopBegin`.
+    pub fn begin_loop(&mut self, each: Loop) -> Result<(), RuntimeError> {
+        if self.loops.len() == 2 {
+            return invalid("a kernel has at most two loops");
+        } else if !self.micro_ops.is_empty() || self.open_loops < self.loops.len() {
+            return invalid("a kernel's loops must be nested and enclose all of its micro-ops");
+        }
+        self.loops.push(each);
+        self.open_loops += 1;
+        Ok(())
+    }
+
+    /// `VTAUopLoopEnd`.
+    pub fn end_loop(&mut self) -> Result<(), RuntimeError> {
+        self.open_loops =
+            self.open_loops.checked_sub(1).map_or_else(|| invalid("no loop is open"), Ok)?;
+        Ok(())
+    }
+
+    /// `VTAUopPush`: mode, reset, dst, src, wgt, ALU operation and `use_imm`, then the immediate.
+    pub fn push(&mut self, arguments: [u32; 7], immediate: i32) -> Result<(), RuntimeError> {
+        let [mode, reset, dst, src, wgt, operation, use_immediate] = arguments;
+        let step = match (self.kind, mode, AluOp::ALL.get(operation as usize)) {
+            (KernelKind::Gemm, 0, _) if reset == 0 => Step::Gemm,
+            (KernelKind::Gemm, 0, _) => Step::Reset,
+            (KernelKind::Alu, 1, None) => {
+                return invalid(format!("ALU operation {operation} is not one of 0 to 4"));
+            }
+            (KernelKind::Alu, 1, Some(&op)) if use_immediate == 0 => Step::Alu(op),
+            (KernelKind::Alu, 1, Some(&op)) => match i16::try_from(immediate) {
+                Ok(immediate) => Step::AluImmediate(op, immediate),
+                Err(_) => return invalid(format!("immediate {immediate} does not fit 16 bits")),
+            },
+            _ => {
+                return invalid(format!("mode {mode} is wrong: GEMM kernels have 0, ALU kernels 1"));
+            }
+        };
+        let first = *self.step.get_or_insert(step);
+        if first != step {
+            return invalid(format!("one kernel cannot do both {first:?} and {step:?}"));
+        } else if self.open_loops < self.loops.len() {
+            return invalid("a kernel's loops must enclose all of its micro-ops");
+        } else if self.micro_ops.len() == Recorder::MAX_MICRO_OPS {
+            return invalid(format!("a kernel has at most {} micro-ops", Recorder::MAX_MICRO_OPS));
+        }
+        let [dst, src, wgt] = [dst, src, wgt].map(SramIndex);
+        self.micro_ops.push(MicroOp { dst, src, wgt });
+        Ok(())
+    }
+
+    /// What was recorded. A single loop is the outer one of a GEMM and the inner one of an ALU step.
+    pub fn finish(self) -> Recorded {
+        let loops = match (self.kind, &self.loops[..]) {
+            (_, &[outer, inner]) => [outer, inner],
+            (KernelKind::Gemm, &[only]) => [only, Loop::ONCE],
+            (KernelKind::Alu, &[only]) => [Loop::ONCE, only],
+            _ => [Loop::ONCE; 2],
+        };
+        Recorded {
+            kernel: Kernel::new(self.micro_ops),
+            loops,
+            step: self.step.unwrap_or(Step::Gemm),
+        }
+    }
+}
+
+/// A kernel with its loops and its step.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Recorded {
+    /// The micro-ops.
+    pub kernel: Kernel,
+    /// The outer and the inner loop.
+    pub loops: [Loop; 2],
+    /// What is done for each micro-op.
+    pub step: Step,
+}
+
+impl Recorded {
+    /// Adds one use of it to `commands`.
+    pub fn issue(&self, commands: &mut impl Commands) -> Result<(), RuntimeError> {
+        commands.compute(&self.kernel, self.loops, self.step)
+    }
+}
