@@ -86,7 +86,9 @@ impl Recorder {
                 Err(_) => return invalid(format!("immediate {immediate} does not fit 16 bits")),
             },
             _ => {
-                return invalid(format!("mode {mode} is wrong: GEMM kernels have 0, ALU kernels 1"));
+                return invalid(format!(
+                    "mode {mode} is wrong: GEMM kernels have 0, ALU kernels 1"
+                ));
             }
         };
         let first = *self.step.get_or_insert(step);
