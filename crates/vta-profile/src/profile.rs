@@ -1,0 +1,77 @@
+//! The launches of one device, one after another.
+
+use vta_hw_config::{Config, Target};
+use vta_isa::Instruction;
+use vta_timing::{Span, Timeline};
+
+use crate::waits::{Wait, waits};
+
+/// The timelines of one device's launches, with what each instruction waited for.
+#[derive(Clone, Debug)]
+pub struct Profile {
+    pub(crate) name: String,
+    pub(crate) config: Config,
+    pub(crate) target: Target,
+    pub(crate) launches: Vec<Launch>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Launch {
+    pub label: String,
+    /// Where it is drawn, in cycles. It ends once all its units have, which may be after FINISH.
+    pub start: u64,
+    pub end: u64,
+    pub timeline: Timeline,
+    waits: Vec<Wait>,
+}
+
+/// An instruction that ran.
+#[derive(Clone, Copy)]
+pub(crate) struct Event<'a> {
+    pub position: usize,
+    pub instruction: &'a Instruction,
+    pub span: Span,
+    pub wait: Wait,
+}
+
+impl Launch {
+    pub fn events(&self) -> impl Iterator<Item = Event<'_>> {
+        self.timeline.executed().map(|(position, instruction, span)| Event {
+            position,
+            instruction,
+            span,
+            wait: self.waits[position],
+        })
+    }
+
+    /// The cycle after the end of what an event waited for; 0 if it waited for no instruction.
+    pub fn released(&self, event: &Event) -> u64 {
+        let span = event.wait.after.and_then(|position| self.timeline.spans[position]);
+        span.map_or(0, |span| span.end + 1)
+    }
+}
+
+impl Profile {
+    /// A profile without launches. `name` is the title of its page and its process in a trace.
+    pub fn new(name: impl Into<String>, config: &Config, target: &Target) -> Profile {
+        Profile { name: name.into(), config: *config, target: target.clone(), launches: Vec::new() }
+    }
+
+    /// Adds a launch right after the one before it.
+    pub fn push(&mut self, timeline: Timeline) {
+        self.push_at(0, format!("launch {}", self.launches.len()), timeline);
+    }
+
+    /// Adds a named launch that starts in cycle `earliest`, or once the one before it has ended.
+    pub fn push_at(&mut self, earliest: u64, label: impl Into<String>, timeline: Timeline) {
+        let start = earliest.max(self.launches.last().map_or(0, |launch| launch.end));
+        let length = timeline.executed().map(|(_, _, span)| span.end).fold(0, u64::max);
+        self.launches.push(Launch {
+            label: label.into(),
+            start,
+            end: start.saturating_add(length),
+            waits: waits(&timeline, self.target.timing.queue_entries as usize),
+            timeline,
+        });
+    }
+}

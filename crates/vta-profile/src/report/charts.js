@@ -1,0 +1,85 @@
+// The tables and the roofline.
+
+const COSTLIEST = 20;
+
+function labelled(colour, name) {
+  return element("span", {}, element("i", { className: "swatch", style: `background: ${colour}` }), name);
+}
+
+function stack(parts) {
+  const piece = ([name, colour, cycles]) => element("span", { title: `${name}: ${percent(cycles)}`, style: `background: ${colour}; width: ${percent(cycles)}` });
+  return element("div", { className: "stack" }, ...parts.map(piece));
+}
+
+function fillTable(id, heads, rows) {
+  const row = (tag, cells) => element("tr", {}, ...cells.map((cell) => element(tag, {}, cell)));
+  byId(id).append(element("thead", {}, row("th", heads)), element("tbody", {}, ...rows.map((cells) => row("td", cells))));
+}
+
+function showCriticalPath() {
+  const parts = profile.activities.map((name, activity) => [name, ACTIVITY_COLOURS[activity], profile.criticalCycles[activity]]);
+  const rows = parts.filter(([, , cycles]) => cycles > 0).sort((a, b) => b[2] - a[2]);
+  fillTable("critical", ["", "cycles", "share", ""], rows.map(([name, colour, cycles]) => [labelled(colour, name), whole(cycles), percent(cycles), stack([[name, colour, cycles]])]));
+}
+
+function showStalls() {
+  profile.units.forEach((unit, index) => {
+    byId("stall-bars").append(unit, stack(profile.states.map((name, state) => [name, STATE_COLOURS[state], profile.unitCycles[index][state]])));
+  });
+  const cells = (state) => profile.unitCycles.map((cycles) => (cycles[state] ? whole(cycles[state]) : ""));
+  fillTable("stalls", ["", ...profile.units], profile.states.map((name, state) => [labelled(STATE_COLOURS[state], name), ...cells(state)]));
+}
+
+function showCostliest(choose) {
+  const critical = new Set(events.critical.map(([event]) => event));
+  const longest = [...events.cycles.keys()].sort((a, b) => events.cycles[b] - events.cycles[a]).slice(0, COSTLIEST);
+  fillTable("costliest", ["instruction", "cycles", "share", "bus wait", "critical", ""], longest.map((event) => [
+    element("button", { title: "Show in the timeline", onclick: () => choose(event) }, nameOf(event)),
+    whole(events.cycles[event]),
+    percent(events.cycles[event]),
+    whole(events.busWait[event]),
+    critical.has(event) ? "yes" : "no",
+    element("code", {}, events.strings[events.text[event]]),
+  ]));
+}
+
+function showRoofline() {
+  const svg = byId("roofline");
+  const add = (tag, attributes, text = "") => {
+    const node = svg.appendChild(document.createElementNS(svg.namespaceURI, tag));
+    for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
+    node.textContent = text;
+  };
+  const { gops, peak_gops: peak, operations_per_byte: intensity } = summary;
+  const ridge = peak / profile.busGbs, isPlotted = intensity > 0;
+  byId("roofline-note").textContent = isPlotted
+    ? `At ${rounded(intensity)} operations a byte, ${intensity < ridge ? "the bus" : "GEMM"} allows ${rounded(Math.min(peak, intensity * profile.busGbs))} GOPS.`
+    : "This job has no GEMM steps or no loads, so it has no point on the roofline.";
+
+  // Logarithmic axes over whole powers of ten.
+  const axis = (values, from, to) => {
+    const low = Math.floor(Math.log10(Math.min(...values))), high = Math.ceil(Math.log10(Math.max(...values)));
+    const ticks = Array.from({ length: high - low + 1 }, (_, nth) => 10 ** (low + nth));
+    return { ticks, at: (value) => from + ((Math.log10(value) - low) * (to - from)) / (high - low) };
+  };
+  const x = axis([ridge / 5, ridge * 3, isPlotted ? intensity : ridge], 48, 380);
+  const y = axis([x.ticks[0] * profile.busGbs, peak * 1.3, isPlotted ? gops : peak], 210, 18);
+  for (const tick of x.ticks) {
+    add("path", { class: "grid", d: `M${x.at(tick)} 18V210` });
+    add("text", { x: x.at(tick), y: 225, "text-anchor": "middle" }, rounded(tick));
+  }
+  for (const tick of y.ticks) {
+    add("path", { class: "grid", d: `M48 ${y.at(tick)}H380` });
+    add("text", { x: 42, y: y.at(tick) + 4, "text-anchor": "end" }, rounded(tick));
+  }
+  add("text", { x: 214, y: 244, "text-anchor": "middle" }, "GEMM operations for each byte loaded");
+  add("text", { x: 42, y: 9, "text-anchor": "end" }, "GOPS");
+  const foot = y.at(x.ticks[0] * profile.busGbs);
+  add("path", { class: "roof", d: `M48 ${foot}L${x.at(ridge)} ${y.at(peak)}H380` });
+  add("text", { x: 378, y: y.at(peak) - 6, "text-anchor": "end" }, `GEMM ${rounded(peak)}`);
+  add("text", { x: 62, y: foot + 8 }, `bus ${rounded(profile.busGbs)} GB/s`);
+  if (!isPlotted) return;
+  add("circle", { class: "job", cx: x.at(intensity), cy: y.at(gops), r: 5 });
+  add("text", { class: "job", x: x.at(intensity), y: y.at(gops) + 18, "text-anchor": "middle" }, rounded(gops));
+}
+

@@ -1,0 +1,125 @@
+//! A profile as one page that needs no other file and no network.
+
+use std::collections::HashMap;
+use std::io::{self, Write};
+
+use serde::Serialize;
+use serde_json::json;
+use vta_isa::Unit;
+
+use crate::{Activity, Profile, Seconds, UnitCycles};
+
+const PAGE: &str = include_str!("page.html");
+const STYLE: &str = include_str!("page.css");
+/// In the order in which they use one another.
+const SCRIPTS: [&str; 4] = [
+    include_str!("profile.js"),
+    include_str!("timeline.js"),
+    include_str!("charts.js"),
+    include_str!("page.js"),
+];
+
+/// A column for each property and an entry for each instruction, which keeps the page small.
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Events {
+    launch: Vec<usize>,
+    position: Vec<usize>,
+    unit: Vec<usize>,
+    activity: Vec<usize>,
+    start: Vec<u64>,
+    cycles: Vec<u64>,
+    bus_wait: Vec<u64>,
+    stalled: Vec<u64>,
+    /// This and `text` index `strings`.
+    cause: Vec<usize>,
+    text: Vec<usize>,
+    strings: Vec<String>,
+    /// The events of the critical path, with the cycles of fetch that it has before each.
+    critical: Vec<(usize, u64)>,
+    /// The events that push and pop each token.
+    tokens: Vec<(usize, usize)>,
+}
+
+impl Events {
+    fn of(profile: &Profile) -> Events {
+        let mut events = Events::default();
+        let mut strings = HashMap::new();
+        let mut intern = |text: String| {
+            let next = strings.len();
+            *strings.entry(text).or_insert(next)
+        };
+        for (index, launch) in profile.launches.iter().enumerate() {
+            let first = events.position.len();
+            for event in launch.events() {
+                if event.wait.is_critical {
+                    let fetching = event.span.start.saturating_sub(launch.released(&event));
+                    events.critical.push((events.position.len(), fetching));
+                }
+                events.launch.push(index);
+                events.position.push(event.position);
+                events.unit.push(event.instruction.unit() as usize);
+                events.activity.push(Activity::of(event.instruction) as usize);
+                events.start.push(launch.start.saturating_add(event.span.start));
+                events.cycles.push(event.span.cycles());
+                events.bus_wait.push(event.span.bus_wait);
+                events.stalled.push(event.wait.stalled);
+                events.cause.push(intern(event.wait.cause.to_string()));
+                events.text.push(intern(event.instruction.to_string()));
+            }
+            let positions = &events.position[first..];
+            let event_at = |position| first + positions.partition_point(|&it| it < position);
+            let handovers = launch.timeline.handovers();
+            events.tokens.extend(handovers.map(|it| (event_at(it.pusher), event_at(it.popper))));
+        }
+        events.critical.sort_by_key(|&(event, _)| events.start[event]);
+        events.strings = vec![String::new(); strings.len()];
+        strings.into_iter().for_each(|(text, index)| events.strings[index] = text);
+        events
+    }
+}
+
+impl Profile {
+    /// The most instructions that a report shows.
+    pub const MAX_REPORT_INSTRUCTIONS: usize = 1_000_000;
+
+    /// Writes an HTML page with a zoomable timeline, the critical path, the stalls, a roofline and
+    /// the costliest instructions.
+    pub fn write_report(&self, out: &mut dyn Write) -> io::Result<()> {
+        let count: usize = self.launches.iter().map(|launch| launch.timeline.stream.len()).sum();
+        if count > Profile::MAX_REPORT_INSTRUCTIONS {
+            return Err(io::Error::other(format!(
+                "{count} instructions are past a report's limit of {}; write a timeline instead",
+                Profile::MAX_REPORT_INSTRUCTIONS
+            )));
+        }
+        let (summary, timing) = (self.summary(), &self.target.timing);
+        let on_path = |activity| summary.critical_path.get(&activity).copied().unwrap_or(0);
+        let heading = json!({
+            "name": self.name,
+            "target": self.target.name,
+            "geometry": self.config.to_string(),
+            "clockMhz": timing.clock_mhz,
+            "busGbs": f64::from(timing.bus_bits / 8) * timing.clock_mhz / 1e3,
+            "time": Seconds(summary.seconds).to_string(),
+            "summary": summary,
+            "launches": Vec::from_iter(self.launches.iter().map(|launch| &launch.label)),
+            "activities": Activity::ALL.map(Activity::name),
+            "criticalCycles": Activity::ALL.map(on_path),
+            "units": Unit::ALL.map(|unit| unit.to_string()),
+            "states": UnitCycles::NAMES,
+            "unitCycles": summary.units().map(|(_, unit)| unit.parts()),
+        });
+        // With no `<` left in it, a name cannot end the script element that holds the data.
+        let data = serde_json::to_string(&(heading, Events::of(self)))?.replace('<', "\\u003c");
+        let scripts = SCRIPTS.concat();
+        let mut rest = PAGE;
+        for (marker, text) in [("/*STYLE*/", STYLE), ("/*DATA*/", &data), ("/*SCRIPT*/", &scripts)]
+        {
+            let (before, after) = rest.split_once(marker).unwrap_or((rest, ""));
+            write!(out, "{before}{text}")?;
+            rest = after;
+        }
+        out.write_all(rest.as_bytes())
+    }
+}

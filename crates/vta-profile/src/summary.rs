@@ -1,0 +1,147 @@
+//! A profile's totals.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use vta_hw_config::Accuracy;
+use vta_isa::{Counters, Unit};
+
+use crate::profile::Launch;
+use crate::waits::Cause;
+use crate::{Activity, Profile, text};
+
+/// How one unit spent the cycles up to FINISH. Its fields add up to [`Summary::cycles`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct UnitCycles {
+    /// Working on an instruction.
+    pub busy: u64,
+    /// Inside an instruction, waiting for the memory or for other readers' data.
+    pub bus: u64,
+    /// Waiting for a token from load.
+    pub load_token: u64,
+    /// Waiting for a token from compute.
+    pub compute_token: u64,
+    /// Waiting for a token from store.
+    pub store_token: u64,
+    /// Waiting for fetch to deal it an instruction.
+    pub fetch: u64,
+    /// After its last instruction.
+    pub idle: u64,
+}
+
+impl UnitCycles {
+    /// What [`UnitCycles::parts`] are called.
+    pub(crate) const NAMES: [&str; 7] =
+        ["busy", "bus", "load token", "compute token", "store token", "fetch", "idle"];
+
+    pub(crate) fn parts(&self) -> [u64; 7] {
+        let UnitCycles { busy, bus, load_token, compute_token, store_token, fetch, idle } = *self;
+        [busy, bus, load_token, compute_token, store_token, fetch, idle]
+    }
+
+    fn stalled_on(&mut self, cause: Cause) -> &mut u64 {
+        match cause {
+            Cause::Token(Unit::Load) => &mut self.load_token,
+            Cause::Token(Unit::Compute) => &mut self.compute_token,
+            Cause::Token(Unit::Store) => &mut self.store_token,
+            Cause::Fetch | Cause::Unit => &mut self.fetch,
+        }
+    }
+}
+
+/// How long a profile's launches take, and why. It displays as a few lines of text.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Summary {
+    /// The cycles of all launches.
+    pub cycles: u64,
+    /// The time that they take at the target's clock.
+    pub seconds: f64,
+    /// What counts on this target and geometry have been compared with.
+    pub accuracy: Accuracy,
+    /// Billions of GEMM operations a second, a multiply-add counting as two.
+    pub gops: f64,
+    /// The same if GEMM never paused.
+    pub peak_gops: f64,
+    /// `gops` over `peak_gops`, from 0 to 1.
+    pub gemm_utilisation: f64,
+    /// GEMM operations for each byte loaded; `None` if nothing is loaded.
+    pub operations_per_byte: Option<f64>,
+    /// The load unit's cycles.
+    pub load: UnitCycles,
+    /// The compute unit's cycles.
+    pub compute: UnitCycles,
+    /// The store unit's cycles.
+    pub store: UnitCycles,
+    /// The cycles of the critical path, which add up to `cycles`.
+    pub critical_path: BTreeMap<Activity, u64>,
+    /// One sentence that names the bottleneck.
+    pub bottleneck: String,
+}
+
+fn add(total: &mut u64, more: u64) {
+    *total = total.saturating_add(more);
+}
+
+impl Summary {
+    pub(crate) fn units(&self) -> [(Unit, &UnitCycles); 3] {
+        [(Unit::Load, &self.load), (Unit::Compute, &self.compute), (Unit::Store, &self.store)]
+    }
+
+    fn count(&mut self, launch: &Launch) {
+        let cycles = launch.timeline.cycles;
+        let mut units = [&mut self.load, &mut self.compute, &mut self.store];
+        let mut reached = [0; 3];
+        for event in launch.events() {
+            let lane = event.instruction.unit() as usize;
+            let (start, end) = (event.span.start.min(cycles), (event.span.end + 1).min(cycles));
+            let bus = event.span.bus_wait.min(end - start);
+            add(units[lane].stalled_on(event.wait.cause), start - reached[lane]);
+            add(&mut units[lane].bus, bus);
+            add(&mut units[lane].busy, end - start - bus);
+            reached[lane] = end;
+            if event.wait.is_critical {
+                let fetching = start.saturating_sub(launch.released(&event));
+                let own = Activity::of(event.instruction);
+                add(self.critical_path.entry(own).or_default(), end - start);
+                add(self.critical_path.entry(Activity::Fetch).or_default(), fetching);
+            }
+        }
+        for (unit, reached) in units.iter_mut().zip(reached) {
+            add(&mut unit.idle, cycles - reached);
+        }
+        add(&mut self.cycles, cycles);
+    }
+}
+
+impl Profile {
+    /// The totals of all launches.
+    pub fn summary(&self) -> Summary {
+        let (config, timing) = (&self.config, &self.target.timing);
+        let mut summary = Summary { accuracy: self.target.accuracy(config), ..Summary::default() };
+        let mut work = Counters::default();
+        for launch in &self.launches {
+            summary.count(launch);
+            launch.events().for_each(|event| work.count(event.instruction, config));
+        }
+        let step_operations =
+            2.0 * (config.batch() * config.block_in() * config.block_out()) as f64;
+        let operations = step_operations * work.gemm_counter as f64;
+        let loads = [
+            work.inp_load_nbytes,
+            work.wgt_load_nbytes,
+            work.acc_load_nbytes,
+            work.uop_load_nbytes,
+        ];
+        let loaded: f64 = loads.into_iter().map(|bytes| bytes as f64).sum();
+
+        summary.seconds = timing.seconds(summary.cycles);
+        summary.gops = operations / timing.seconds(summary.cycles.max(1)) / 1e9;
+        summary.peak_gops = step_operations / timing.seconds(timing.gemm_step_cycles.into()) / 1e9;
+        summary.gemm_utilisation = (summary.gops / summary.peak_gops).min(1.0);
+        summary.operations_per_byte = (loaded > 0.0).then(|| operations / loaded);
+        summary.bottleneck = text::bottleneck(&summary);
+        summary
+    }
+}

@@ -1,0 +1,166 @@
+//! Summaries, tables and traces of jobs whose timelines the RTL has confirmed.
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use serde_json::Value;
+use vta_hw_config::{Accuracy, Config, Target};
+use vta_isa::{
+    DeviceAddress, Gemm, Instruction, Loops, MemoryType, Operation, SramIndex, Tokens, Transfer,
+};
+use vta_job::Job;
+use vta_profile::{Activity, Profile, UnitCycles, write_trace};
+use vta_timing::Model;
+
+fn profile(name: &str, target: &Target, streams: &[Vec<Instruction>]) -> Profile {
+    let config = Config::default();
+    let (mut model, mut profile) =
+        (Model::new(&config, target), Profile::new(name, &config, target));
+    for stream in streams {
+        profile.push(model.timeline(stream, DeviceAddress(0)).unwrap());
+    }
+    profile
+}
+
+fn recorded(name: &str) -> Vec<Instruction> {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../vta-timing/tests/rtl");
+    Job::load(&folder.join(format!("{name}.json"))).unwrap().streams().unwrap().remove(0)
+}
+
+/// A load of 32 beats, a GEMM of 100 steps that waits for it, and FINISH.
+fn load_then_gemm() -> Vec<Instruction> {
+    let load = Transfer { memory: MemoryType::Inp, y_size: 1, x_size: 16, ..Transfer::default() };
+    let loops = Loops { uop_end: SramIndex(1), iter_out: 10, iter_in: 10, ..Loops::default() };
+    let (push, pop) = (
+        Tokens { push_next: true, ..Tokens::default() },
+        Tokens { pop_prev: true, ..Tokens::default() },
+    );
+    vec![
+        Instruction { tokens: push, operation: Operation::Load(load) },
+        Instruction { tokens: pop, operation: Operation::Gemm(Gemm { loops, ..Gemm::default() }) },
+        Operation::Finish.into(),
+    ]
+}
+
+fn total(unit: UnitCycles) -> u64 {
+    let tokens = unit.load_token + unit.compute_token + unit.store_token;
+    unit.busy + unit.bus + tokens + unit.fetch + unit.idle
+}
+
+#[test]
+fn a_short_chain_is_accounted_cycle_by_cycle() {
+    // Fetch takes cycles 0 to 27, the load 28 to 82, the GEMM 83 to 189, and FINISH ends in 191.
+    let summary = profile("chain", &Target::default(), &[load_then_gemm()]).summary();
+    let path = [
+        (Activity::Gemm, 107),
+        (Activity::LoadInp, 55),
+        (Activity::Tokens, 1),
+        (Activity::Fetch, 28),
+    ];
+    assert_eq!(summary.critical_path, path.into());
+    assert_eq!(summary.operations_per_byte, Some(200.0));
+    assert_eq!(
+        summary.to_string(),
+        "\
+cycles    191, which is 1.9 us on the device (validated)
+speed     26.81 GOPS of 51.2, a GEMM utilisation of 52.4%
+load      busy 38 (20%); stalled 17 on bus, 28 on fetch; idle 108
+compute   busy 108 (57%); stalled 83 on load token
+store     busy 0 (0%); idle 191
+Arithmetic is the bottleneck, with 56% of the critical path (GEMM 56%); \
+the units take turns, and none works over 57% of the time."
+    );
+}
+
+#[test]
+fn every_unit_and_the_critical_path_add_up_to_the_cycles() {
+    let streams = ["mixed-00", "mixed-09", "solo-store"].map(recorded);
+    for name in Target::names() {
+        for queue_entries in [512, 24] {
+            let mut target = Target::preset(name).unwrap();
+            target.timing.queue_entries = queue_entries;
+            let summary = profile("mixed", &target, &streams).summary();
+            let path: u64 = summary.critical_path.values().sum();
+            let totals = [total(summary.load), total(summary.compute), total(summary.store), path];
+            assert_eq!(totals, [summary.cycles; 4], "{name} {queue_entries}");
+        }
+    }
+}
+
+#[test]
+fn the_bottleneck_is_the_unit_that_works() {
+    for (job, named) in
+        [("solo-wgt", "Loading"), ("solo-store", "Storing"), ("solo-alu", "Arithmetic")]
+    {
+        let sentence = profile(job, &Target::default(), &[recorded(job)]).summary().bottleneck;
+        assert!(sentence.starts_with(named), "{job}: {sentence}");
+    }
+}
+
+#[test]
+fn a_changed_preset_is_not_called_validated() {
+    let mut target = Target::preset("tsim").unwrap();
+    target.timing.read_latency_cycles += 1;
+    assert_eq!(profile("slower", &target, &[]).summary().accuracy, Accuracy::Extrapolated);
+}
+
+#[test]
+fn the_timeline_names_each_wait() {
+    let mut text = Vec::new();
+    profile("chain", &Target::default(), &[load_then_gemm()]).write_timeline(&mut text).unwrap();
+    let text = String::from_utf8(text).unwrap();
+    let starts = [
+        "launch,instruction,unit,start,end,queued,stalled,waited_for,bus_wait,critical,text",
+        "0,0,load,28,82,28,28,fetch,17,true,",
+        "0,1,compute,83,189,29,83,token from load,0,true,",
+        "0,2,compute,190,191,30,0,,0,true,",
+    ];
+    assert_eq!(text.lines().count(), starts.len());
+    assert!(text.lines().zip(starts).all(|(line, start)| line.starts_with(start)), "{text}");
+}
+
+#[test]
+fn a_trace_has_lanes_that_never_overlap_and_an_arrow_for_each_token() {
+    let stream = recorded("mixed-02");
+    let pops: usize = stream.iter().map(|instruction| instruction.pops().count()).sum();
+    let twice = [stream.clone(), stream.clone()];
+    let devices =
+        ["tsim", "ultra96"].map(|name| profile(name, &Target::preset(name).unwrap(), &twice));
+    let mut text = Vec::new();
+    write_trace(&devices, &mut text).unwrap();
+    let trace: Value = serde_json::from_slice(&text).unwrap();
+    let phase = |phase: &'static str| {
+        trace["traceEvents"].as_array().unwrap().iter().filter(move |event| event["ph"] == phase)
+    };
+    let number = |event: &Value, key: &str| event[key].as_f64().unwrap();
+
+    let mut lanes: HashMap<String, Vec<(f64, f64)>> = HashMap::new();
+    for slice in phase("X").filter(|slice| slice["cat"] == "instruction") {
+        let (start, lane) =
+            (number(slice, "ts"), lanes.entry(slice["tid"].to_string()).or_default());
+        assert!(lane.last().is_none_or(|&(_, end)| end < start));
+        lane.push((start, start + number(slice, "dur")));
+    }
+    assert_eq!(lanes.len(), 6);
+    assert_eq!(lanes.values().map(Vec::len).sum::<usize>(), 4 * stream.len());
+
+    assert_eq!([phase("s").count(), phase("f").count()], [4 * pops; 2]);
+    for (push, pop) in phase("s").zip(phase("f")) {
+        assert!(push["id"] == pop["id"] && number(push, "ts") < number(pop, "ts"));
+        for end in [push, pop] {
+            let encloses = |&(from, to): &(f64, f64)| (from..to).contains(&number(end, "ts"));
+            assert!(lanes[&end["tid"].to_string()].iter().any(encloses), "{end}");
+        }
+    }
+}
+
+#[test]
+fn a_name_cannot_add_markup_to_a_report() {
+    let mut page = Vec::new();
+    let name = "</script><img src=x> /*SCRIPT*/";
+    profile(name, &Target::default(), &[load_then_gemm()]).write_report(&mut page).unwrap();
+    let page = String::from_utf8(page).unwrap();
+    let (_, data) = page.split_once(r#"type="application/json">"#).unwrap();
+    let data: Value = serde_json::from_str(data.split_once('<').unwrap().0).unwrap();
+    assert_eq!(data[0]["name"], name);
+}
