@@ -18,6 +18,8 @@ pub struct Ran {
 pub fn vta_run(folder: &Path, arguments: &[&str]) -> Ran {
     let output = Command::new(env!("CARGO_BIN_EXE_vta-run"))
         .current_dir(folder)
+        // No test may see this machine's own devices.
+        .env("VTA_SYSTEM_ROOT", folder)
         .args(arguments)
         .output()
         .unwrap();
