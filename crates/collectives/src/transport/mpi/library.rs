@@ -1,0 +1,161 @@
+//! The boundary with the MPI library: transfers that outlive the calls that start them.
+
+#![allow(unsafe_code)]
+
+use std::collections::{HashMap, VecDeque};
+
+use mpi::collective::SystemOperation;
+use mpi::request::{Request, StaticScope};
+use mpi::topology::SimpleCommunicator;
+use mpi::traits::{Communicator, CommunicatorCollectives, Destination, Equivalence, Root, Source};
+use mpi::{Rank, Tag};
+
+use crate::Collective;
+use crate::transport::{Packet, Spares};
+
+/// The messages that one lane takes in before the first of them is asked for. More than one keeps
+/// the wire busy while a large message's sender waits for its go-ahead.
+const READ_AHEAD: usize = 2;
+
+/// A peer and a tag. Messages on one route keep their order.
+pub(super) type Route = (Rank, Tag);
+
+/// A request, with the packet that MPI uses until it is complete.
+pub(super) struct Transfer<D: ?Sized + 'static = [u8]> {
+    request: Option<Request<'static, D>>,
+    packet: Packet,
+}
+
+impl<D: ?Sized> Transfer<D> {
+    fn is_complete(&mut self) -> bool {
+        self.request = self.request.take().and_then(|request| request.test().err());
+        self.request.is_none()
+    }
+}
+
+impl<D: ?Sized> Drop for Transfer<D> {
+    /// MPI may still touch an unfinished transfer's bytes, and its request would panic if dropped.
+    fn drop(&mut self) {
+        if let Some(request) = self.request.take() {
+            std::mem::forget((request, std::mem::take(&mut self.packet)));
+        }
+    }
+}
+
+/// Every MPI handle of this process. Nothing here blocks, but for the yardstick.
+pub(super) struct Library {
+    world: SimpleCommunicator,
+    outgoing: HashMap<Route, VecDeque<Transfer>>,
+    incoming: HashMap<Route, VecDeque<Transfer>>,
+    barrier: Option<Transfer<()>>,
+}
+
+// SAFETY: MPI's handles belong to the process, not to a thread. The library was initialized for
+// serialized calls, and the one `Library` makes all calls through `&mut self`.
+unsafe impl Send for Library {}
+
+impl Library {
+    pub(super) fn new(world: SimpleCommunicator) -> Library {
+        Library { world, outgoing: HashMap::new(), incoming: HashMap::new(), barrier: None }
+    }
+
+    /// Starts a send, or gives the packet back if `slots` are under way. The send is synchronous,
+    /// so it holds its slot until the receiver takes it, however much MPI would buffer.
+    pub(super) fn send(
+        &mut self,
+        route: Route,
+        packet: Packet,
+        slots: usize,
+        spares: &Spares,
+    ) -> Option<Packet> {
+        let queue = self.outgoing.entry(route).or_default();
+        retire(queue, spares);
+        if queue.len() >= slots {
+            return Some(packet);
+        }
+        // SAFETY: the `Transfer` keeps the packet's heap block, unchanged, until the request is
+        // complete, and leaks it otherwise.
+        let bytes = unsafe { std::slice::from_raw_parts(packet.as_ptr(), packet.len()) };
+        let peer = self.world.process_at_rank(route.0);
+        let request = peer.immediate_synchronous_send_with_tag(StaticScope, bytes, route.1);
+        queue.push_back(Transfer { request: Some(request), packet });
+        None
+    }
+
+    pub(super) fn receive(&mut self, route: Route, spares: &Spares) -> Option<Packet> {
+        let queue = self.incoming.entry(route).or_default();
+        while queue.len() < READ_AHEAD && !queue.front_mut().is_some_and(Transfer::is_complete) {
+            let peer = self.world.process_at_rank(route.0);
+            let Some((message, status)) = peer.immediate_matched_probe_with_tag(route.1) else {
+                break;
+            };
+            let len = usize::try_from(status.count(u8::equivalent_datatype())).unwrap_or(0);
+            let mut packet = spares.take(len);
+            // SAFETY: as in `send`; nothing reads the packet before the request is complete.
+            let bytes = unsafe { std::slice::from_raw_parts_mut(packet.as_mut_ptr(), len) };
+            let request = message.immediate_matched_receive_into(StaticScope, bytes);
+            queue.push_back(Transfer { request: Some(request), packet });
+        }
+        let first = queue.front_mut()?;
+        let packet = first.is_complete().then(|| std::mem::take(&mut first.packet))?;
+        queue.pop_front();
+        Some(packet)
+    }
+
+    /// The next packet with this tag from any rank.
+    pub(super) fn receive_any(&mut self, tag: Tag, spares: &Spares) -> Option<Packet> {
+        let waiting = self.world.any_process().immediate_probe_with_tag(tag);
+        let begun = self.incoming.iter().find(|(route, queue)| route.1 == tag && !queue.is_empty());
+        let from = begun.map(|(route, _)| route.0).or(waiting.map(|status| status.source_rank()))?;
+        self.receive((from, tag), spares)
+    }
+
+    /// Moves sends on, and says whether any on a route that `matters` is unfinished.
+    pub(super) fn is_sending(&mut self, spares: &Spares, matters: fn(&Route) -> bool) -> bool {
+        self.outgoing.values_mut().for_each(|queue| retire(queue, spares));
+        self.outgoing.iter().any(|(route, queue)| matters(route) && !queue.is_empty())
+    }
+
+    /// Whether a message has begun to arrive.
+    pub(super) fn is_receiving(&self) -> bool {
+        self.incoming.values().flatten().any(|transfer| transfer.request.is_some())
+    }
+
+    /// Enters the last barrier, and says whether every rank has.
+    pub(super) fn everyone_is_leaving(&mut self) -> bool {
+        let enter =
+            || Transfer { request: Some(self.world.immediate_barrier()), packet: Vec::new() };
+        self.barrier.get_or_insert_with(enter).is_complete()
+    }
+
+    pub(super) fn yardstick(&mut self, collective: Collective, input: &[i32], output: &mut [i32]) {
+        let (world, sum) = (&self.world, SystemOperation::sum());
+        let (root, rank, size) = (world.process_at_rank(0), world.rank(), world.size());
+        match collective {
+            Collective::AllReduce => world.all_reduce_into(input, output, sum),
+            Collective::AllGather => world.all_gather_into(input, output),
+            Collective::ReduceScatter => world.reduce_scatter_block_into(input, output, sum),
+            Collective::AllToAll => world.all_to_all_into(input, output),
+            Collective::Broadcast => root.broadcast_into(output),
+            Collective::Scatter if rank == 0 => root.scatter_into_root(input, output),
+            Collective::Scatter => root.scatter_into(output),
+            Collective::Gather if rank == 0 => root.gather_into_root(input, output),
+            Collective::Gather => root.gather_into(input),
+            Collective::SendReceive => {
+                let next = world.process_at_rank((rank + 1) % size);
+                let previous = world.process_at_rank((rank + size - 1) % size);
+                mpi::point_to_point::send_receive_into(input, &next, output, &previous);
+            }
+            Collective::Barrier => world.barrier(),
+        }
+    }
+}
+
+fn retire(queue: &mut VecDeque<Transfer>, spares: &Spares) {
+    while let Some(first) = queue.front_mut()
+        && first.is_complete()
+    {
+        spares.give(std::mem::take(&mut first.packet));
+        queue.pop_front();
+    }
+}
