@@ -15,7 +15,7 @@ use std::thread;
 use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_LOCAL, RTLD_NOW};
 use vta_device_api::backend::{self, Allocation, Backend};
 use vta_device_api::{Attributes, Completion, Device, DeviceError, DeviceKind, Launch};
-use vta_hw_config::{Config, Target};
+use vta_hw_config::{CacheRelation, Config, Target};
 use vta_isa::DeviceAddress;
 
 use crate::lock;
@@ -62,15 +62,17 @@ pub fn open_library(
     let interface = Interface::of(path).map_err(unavailable)?;
     let runner = Runner::start(interface).map_err(unavailable)?;
     let name = format!("lib:{}", path.display());
+    // Where the device shares the CPU's cache, invalidating discards results, or is not implemented.
+    let coherent = target.board.as_ref().is_some_and(|board| board.cache == CacheRelation::Shared);
     let mut attributes = Attributes::new(name, DeviceKind::Library, config, target);
-    attributes.coherent = false;
+    attributes.coherent = coherent;
     Ok(backend::into_device(attributes, runner))
 }
 
 /// Loads a library for good.
-pub(crate) fn load(path: &Path, visibility: c_int) -> Result<&'static Library, String> {
+pub(crate) fn load(path: &Path, flags: c_int) -> Result<&'static Library, String> {
     // SAFETY: loading runs the library's initialisers, which the user vouches for by naming it.
-    match unsafe { Library::open(Some(path), RTLD_NOW | visibility) } {
+    match unsafe { Library::open(Some(path), flags) } {
         Ok(library) => Ok(Box::leak(Box::new(library))),
         Err(error) => Err(error.source().map_or_else(|| error.to_string(), ToString::to_string)),
     }
@@ -88,14 +90,14 @@ pub(crate) unsafe fn function<F: Copy>(library: &'static Library, name: &str) ->
 
 /// TVM's own libraries use symbols of its runtime without naming it, as Python has loaded it first.
 fn load_with_tvm_runtime(path: &Path) -> Result<&'static Library, String> {
-    load(path, RTLD_LOCAL).or_else(|cause| {
+    load(path, RTLD_NOW | RTLD_LOCAL).or_else(|cause| {
         if !cause.contains("tvm") || !cause.contains("symbol") {
             return Err(cause);
         }
         let beside = ["tvm_runtime", "tvm"]
             .map(|name| path.with_file_name(libloading::library_filename(name)));
-        match beside.iter().find(|runtime| load(runtime, RTLD_GLOBAL).is_ok()) {
-            Some(_) => load(path, RTLD_LOCAL),
+        match beside.iter().find(|runtime| load(runtime, RTLD_NOW | RTLD_GLOBAL).is_ok()) {
+            Some(_) => load(path, RTLD_NOW | RTLD_LOCAL),
             None => Err(format!("{cause}; it needs TVM's runtime at {}", beside[0].display())),
         }
     })
@@ -206,10 +208,7 @@ impl Backend for Runner {
         };
         let block = aligned(0).or_else(|| aligned(alignment - 1));
         let block = block.ok_or(DeviceError::OutOfMemory { requested: size })?;
-        static ZEROS: [u8; 1 << 16] = [0; 1 << 16];
-        for offset in (0..size).step_by(ZEROS.len()) {
-            block.write(offset, &ZEROS[..ZEROS.len().min(size - offset)])?;
-        }
+        crate::zeros(size).try_for_each(|(offset, zeros)| block.write(offset, zeros))?;
         Ok(Box::new(block))
     }
 

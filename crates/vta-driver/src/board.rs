@@ -1,0 +1,212 @@
+//! A board as a device: the steps that open it, and its launches.
+
+use std::sync::{Arc, Mutex};
+use std::time::Instant;
+
+use vta_device_api::backend::{self, Allocation, Backend};
+use vta_device_api::{Attributes, Completion, Device, DeviceError, DeviceKind, Launch};
+use vta_hw_config::{Config, Encoding};
+use vta_isa::{Codec, Instruction, PendingTokens, TokenQueue, Tokens};
+
+use crate::doctor::Diagnosis;
+use crate::error::{BoardError, Result};
+use crate::fabric::{Fabric, IdleRegisters, roll_call};
+use crate::memory::Pool;
+use crate::protocol::{Pointers, Stream};
+use crate::registers::Location;
+use crate::spec::Spec;
+use crate::state::{Lock, Record};
+use crate::{System, lock, probe};
+
+/// No design holds more tokens in one queue.
+const MAX_PENDING_TOKENS: u64 = 1024;
+
+/// Opens a board of this machine; see [`System::open`].
+pub fn open_board(spec: &str, config: Config) -> std::result::Result<Arc<dyn Device>, DeviceError> {
+    Ok(System::host().open(spec, config)?)
+}
+
+impl System {
+    /// Opens the board that `spec` names, such as `pynq` or `ultra96:memory=udmabuf,loaded`.
+    ///
+    /// The bitstream must have the geometry of `config`. The device states the encoding that the
+    /// bitstream speaks, which may be the other one. A bad stream hangs a board until it is
+    /// programmed again, so check streams first.
+    pub fn open(&self, spec: &str, config: Config) -> Result<Arc<dyn Device>> {
+        open(self, spec, Some(config), Purpose::Use, &mut Diagnosis::default())
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    Use,
+    /// Believes no statement of the encoding, and asks the fabric.
+    Examination,
+}
+
+/// What is believed of the bitstream before it is asked.
+struct Belief {
+    config: Config,
+    encoding: Option<Encoding>,
+    evidence: String,
+}
+
+impl Belief {
+    fn of(system: &System, spec: &Spec, wanted: Option<Config>) -> Result<Belief> {
+        if spec.loaded {
+            let config = wanted.unwrap_or_default();
+            return Ok(Belief {
+                config,
+                encoding: spec.encoding,
+                evidence: "taken on your word".into(),
+            });
+        }
+        let (record, config) = Record::current(system)?;
+        if let Some(wanted) = wanted.filter(|wanted| !wanted.same_geometry(&config)) {
+            return Err(BoardError::new(
+                format!("the FPGA holds {} with geometry {config}, not {wanted}", record.file),
+                "program a bitstream of that geometry, or build the job for this one",
+            ));
+        }
+        let encoding = spec.encoding.or(record.encoding_is_known.then_some(config.encoding()));
+        Ok(Belief {
+            config,
+            encoding,
+            evidence: format!("{}, SHA-256 {}", record.file, record.sha256),
+        })
+    }
+
+    /// Every unit first runs an instruction, so none keeps a pointer that an earlier user has set.
+    fn settle(&self, fabric: &mut Fabric, purpose: Purpose) -> Result<Config> {
+        fabric.run_own(&self.config, &roll_call(), Pointers::default())?;
+        let encoding = match self.encoding {
+            Some(stated) if purpose == Purpose::Use => stated,
+            _ => probe::encoding(fabric, &self.config)?,
+        };
+        if let Some(stated) = self.encoding.filter(|stated| *stated != encoding) {
+            return Err(BoardError::new(
+                format!("the bitstream speaks {encoding}, but {stated} was stated"),
+                "leave the encoding out of the device and of `vta-run program`, which then find it",
+            ));
+        }
+        with_encoding(self.config, encoding)
+    }
+}
+
+pub(crate) fn with_encoding(config: Config, encoding: Encoding) -> Result<Config> {
+    config.with_encoding(encoding).map_err(|error| {
+        let cause = format!("the bitstream speaks {encoding}, in which {error}");
+        BoardError::usage(cause, "check the geometry")
+    })
+}
+
+/// Takes each step to a device and notes it. No register is touched before the first three pass.
+pub(crate) fn open(
+    system: &System,
+    text: &str,
+    wanted: Option<Config>,
+    purpose: Purpose,
+    notes: &mut Diagnosis,
+) -> Result<Arc<dyn Device>> {
+    let find = || {
+        let spec = Spec::parse(system, text)?;
+        Ok((Location::find(system, &spec)?, spec))
+    };
+    let (location, spec) = notes.step("board", find(), |(_, spec)| spec.target.name.clone())?;
+    let believe = || Belief::of(system, &spec, wanted);
+    notes.step("bitstream", believe(), |belief| belief.evidence.clone())?;
+    // The record is read again under the lock, in case someone has programmed the FPGA meanwhile.
+    let claim =
+        || Ok((Lock::sharing_fabric(system)?, IdleRegisters::lock(system, &location)?, believe()?));
+    let (shared, exclusive, belief) =
+        notes.step("permissions", claim(), |_| "this process alone has the accelerator".into())?;
+    let registers = IdleRegisters::map(system, &spec, &location, exclusive);
+    let registers = notes.step("registers", registers, |_| location.to_string())?;
+    let mut fabric = notes.step(
+        "memory",
+        Fabric::new(system, &spec, registers),
+        |Fabric { pool, .. }| {
+            let upkeep = if pool.needs_upkeep { "flushed around each launch" } else { "coherent" };
+            format!("{}, {upkeep}", pool.name)
+        },
+    )?;
+    let config = notes.step("encoding", belief.settle(&mut fabric, purpose), Config::to_string)?;
+    notes.step("completion", Ok(fabric.completion()), ToString::to_string)?;
+
+    let pool = Arc::clone(&fabric.pool);
+    let longest_count = f64::from(u32::MAX) / (spec.target.timing.clock_mhz * 1e6);
+    let mut attributes =
+        Attributes::new(spec.target.name.clone(), DeviceKind::Board, config, spec.target);
+    (attributes.coherent, attributes.memory_bytes) = (!pool.needs_upkeep, pool.capacity);
+    let running = Mutex::new((fabric, PendingTokens::default()));
+    let board = Board { running, pool, codec: Codec::new(&config), longest_count, _shared: shared };
+    Ok(backend::into_device(attributes, board))
+}
+
+struct Board {
+    /// With the tokens that our launches have left in it.
+    running: Mutex<(Fabric, PendingTokens)>,
+    pool: Arc<Pool>,
+    codec: Codec,
+    /// The seconds after which a 32-bit count of cycles may have wrapped.
+    longest_count: f64,
+    _shared: Lock,
+}
+
+impl Backend for Board {
+    fn allocate(
+        &self,
+        size: usize,
+        alignment: usize,
+    ) -> std::result::Result<Box<dyn Allocation>, DeviceError> {
+        let block = self.pool.allocate(size, alignment)?;
+        Ok(Box::new(block.ok_or(DeviceError::OutOfMemory { requested: size })?))
+    }
+
+    fn execute(&self, launch: &Launch) -> std::result::Result<Completion, DeviceError> {
+        let (address, count) = crate::stream_registers(launch)?;
+        if count == 0 {
+            return Err(DeviceError::InvalidArgument("an empty stream would never finish".into()));
+        }
+        let (fabric, pending) = &mut *lock(&self.running);
+        let stream = Stream { address, count, pointers: Pointers::default() };
+        let started = Instant::now();
+        let cycles = fabric.run(&stream, launch.timeout(), || {
+            count_tokens(&self.codec, &launch.stream_bytes().unwrap_or_default(), pending);
+        })?;
+        let mut completion = Completion::default();
+        completion.cycles =
+            cycles.map(u64::from).filter(|_| started.elapsed().as_secs_f64() < self.longest_count);
+        Ok(completion)
+    }
+}
+
+fn count_tokens(codec: &Codec, stream: &[u8], pending: &mut PendingTokens) {
+    let mut popped = PendingTokens::default();
+    for instruction in stream.as_chunks().0.iter().filter_map(|bytes| codec.decode(bytes).ok()) {
+        instruction.pushes().for_each(|queue| pending[queue] += 1);
+        instruction.pops().for_each(|queue| popped[queue] += 1);
+    }
+    for queue in TokenQueue::ALL {
+        pending[queue] = pending[queue].saturating_sub(popped[queue]);
+    }
+}
+
+impl Drop for Board {
+    /// Takes back the tokens that streams have leaked, as many of TVM's do. The fabric would keep
+    /// them for the next process, whose FINISH would then come early.
+    fn drop(&mut self) {
+        let (fabric, pending) = &mut *lock(&self.running);
+        let pops = TokenQueue::ALL.into_iter().flat_map(|queue| {
+            let pop_prev = queue.pusher() < queue.popper();
+            let tokens = Tokens { pop_prev, pop_next: !pop_prev, ..Tokens::default() };
+            let count = crate::to_usize(pending[queue].min(MAX_PENDING_TOKENS));
+            std::iter::repeat_n(Instruction::token_only(queue.popper(), tokens), count)
+        });
+        if *pending != PendingTokens::default() {
+            let stream: Vec<Instruction> = pops.chain(roll_call()).collect();
+            // A failure leaves its mark for the next process, and there is nobody else to tell.
+            fabric.run_own(self.codec.config(), &stream, Pointers::default()).ok();
+        }
+    }
+}

@@ -1,0 +1,265 @@
+//! Divides chunks into buffers.
+
+use std::ops::Range;
+use std::ptr::NonNull;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+
+use vta_device_api::DeviceError;
+use vta_device_api::backend::{Allocation, RangeAllocator};
+use vta_hw_config::DmaWindow;
+use vta_isa::DeviceAddress;
+
+use super::{Chunk, Direction, LINE_BYTES, Source};
+use crate::error::{BoardError, Result};
+use crate::mapping::page_bytes;
+use crate::state::Lock;
+use crate::{System, lock, to_usize};
+
+/// Small buffers share a chunk of this size: the kernel's allocators are slow and hold few blocks.
+const SHARED_CHUNK_BYTES: usize = 4 << 20;
+
+struct Arena {
+    chunk: Arc<Chunk>,
+    /// Of the addresses that the device sees.
+    free: RangeAllocator,
+    blocks: usize,
+}
+
+struct Arenas {
+    source: Option<Box<dyn Source>>,
+    list: Vec<Arena>,
+}
+
+pub(crate) struct Pool {
+    pub(crate) name: String,
+    pub(crate) needs_upkeep: bool,
+    /// Its size, if it cannot grow.
+    pub(crate) capacity: Option<u64>,
+    window: DmaWindow,
+    arenas: Mutex<Arenas>,
+    /// Set once a launch was given up. The device may still write, so nothing is ever freed.
+    frozen: AtomicBool,
+    _exclusive: Option<Lock>,
+}
+
+impl Pool {
+    pub(super) fn growing(
+        name: &str,
+        source: Box<dyn Source>,
+        window: DmaWindow,
+        needs_upkeep: bool,
+    ) -> Arc<Pool> {
+        Arc::new(Pool {
+            name: name.into(),
+            needs_upkeep,
+            capacity: None,
+            window,
+            arenas: Mutex::new(Arenas { source: Some(source), list: Vec::new() }),
+            frozen: AtomicBool::new(false),
+            _exclusive: None,
+        })
+    }
+
+    /// A pool of one chunk that anyone could map, and that is therefore locked.
+    pub(super) fn fixed(
+        system: &System,
+        name: String,
+        chunk: Chunk,
+        window: DmaWindow,
+        needs_upkeep: bool,
+    ) -> Result<Arc<Pool>> {
+        let exclusive = Lock::exclusive(system, &format!("memory-{:x}", chunk.address), &name)?;
+        Ok(Arc::new(Pool {
+            needs_upkeep,
+            capacity: Some(chunk.mapping.len() as u64),
+            window,
+            arenas: Mutex::new(Arenas {
+                source: None,
+                list: vec![Arena::new(&name, chunk, window)?],
+            }),
+            frozen: AtomicBool::new(false),
+            _exclusive: Some(exclusive),
+            name,
+        }))
+    }
+
+    pub(crate) fn freeze(&self) {
+        self.frozen.store(true, Ordering::SeqCst);
+    }
+
+    /// Allocates zeroed bytes, or none if memory has run out.
+    ///
+    /// No two blocks share a cache line, so the upkeep of one spares the others.
+    pub(crate) fn allocate(
+        self: &Arc<Self>,
+        size: usize,
+        alignment: usize,
+    ) -> Result<Option<Block>> {
+        let reach = self.window.end - self.window.start;
+        if size as u64 > reach || alignment as u64 > reach {
+            return Ok(None);
+        }
+        let len = (size.max(1) as u64).next_multiple_of(LINE_BYTES as u64);
+        let Some((chunk, span)) = self.take(len, alignment.max(LINE_BYTES) as u64)? else {
+            return Ok(None);
+        };
+        let (offset, len) = (to_usize(span.start - chunk.address), to_usize(len));
+        let block = Block { pool: Arc::clone(self), chunk, span, offset, size };
+        for (start, zeros) in crate::zeros(len) {
+            block.chunk.mapping.copy_in(offset + start, zeros);
+        }
+        // Dirty lines of zeros would overwrite what the device stores, whenever they are evicted.
+        block.sync(Direction::ToDevice, 0..len)?;
+        Ok(Some(block))
+    }
+
+    /// Places bytes of the driver's own where the device sees them.
+    pub(crate) fn upload(self: &Arc<Self>, bytes: &[u8], alignment: usize) -> Result<Block> {
+        let block = self.allocate(bytes.len(), alignment)?.ok_or_else(|| {
+            let cause = format!("{} has no {} bytes left", self.name, bytes.len());
+            BoardError::new(cause, "end other users of contiguous memory, or enlarge it")
+        })?;
+        block.chunk.mapping.copy_in(block.offset, bytes);
+        block.sync(Direction::ToDevice, 0..bytes.len())?;
+        Ok(block)
+    }
+
+    fn take(&self, len: u64, alignment: u64) -> Result<Option<(Arc<Chunk>, Range<u64>)>> {
+        let Arenas { source, list } = &mut *lock(&self.arenas);
+        if let Some(taken) = list.iter_mut().find_map(|arena| arena.take(len, alignment)) {
+            return Ok(Some(taken));
+        }
+        let Some(source) = source else { return Ok(None) };
+        list.retain(|arena| arena.blocks != 0);
+        let page = page_bytes();
+        let needed = (len + alignment.saturating_sub(page)).next_multiple_of(page);
+        let Ok(needed) = usize::try_from(needed) else { return Ok(None) };
+        let chunk = match source.chunk(needed.max(SHARED_CHUNK_BYTES)) {
+            Ok(None) | Err(_) if needed < SHARED_CHUNK_BYTES => source.chunk(needed)?,
+            outcome => outcome?,
+        };
+        let Some(chunk) = chunk else { return Ok(None) };
+        let mut arena = Arena::new(&self.name, chunk, self.window)?;
+        let taken = arena.take(len, alignment);
+        list.push(arena);
+        Ok(taken)
+    }
+
+    fn give_back(&self, block: &Block) {
+        if self.frozen.load(Ordering::SeqCst) {
+            return;
+        }
+        let list = &mut lock(&self.arenas).list;
+        if let Some(arena) = list.iter_mut().find(|arena| Arc::ptr_eq(&arena.chunk, &block.chunk)) {
+            arena.free.free(block.span.clone());
+            arena.blocks -= 1;
+        }
+        // One empty chunk stays, or a buffer made for each launch would cost system calls each time.
+        let mut has_spare = false;
+        list.retain(|arena| arena.blocks != 0 || !std::mem::replace(&mut has_spare, true));
+    }
+}
+
+impl Arena {
+    /// Moves the chunk's address to where the device sees it.
+    fn new(source: &str, mut chunk: Chunk, window: DmaWindow) -> Result<Arena> {
+        chunk.address = chunk.address.saturating_add(window.offset);
+        let Range { start, end } =
+            chunk.address..chunk.address.saturating_add(chunk.mapping.len() as u64);
+        if start < window.start.max(1)
+            || end > window.end
+            || !start.is_multiple_of(LINE_BYTES as u64)
+        {
+            return Err(BoardError::new(
+                format!(
+                    "{source} gave memory at {start:#x} to {end:#x}, but the device reaches only \
+                     {:#x} to {:#x}",
+                    window.start, window.end
+                ),
+                "place it lower, for example with the kernel argument cma=128M@0-0x40000000",
+            ));
+        }
+        Ok(Arena { chunk: Arc::new(chunk), free: RangeAllocator::new(start..end), blocks: 0 })
+    }
+
+    fn take(&mut self, len: u64, alignment: u64) -> Option<(Arc<Chunk>, Range<u64>)> {
+        let span = self.free.allocate(len, alignment)?;
+        self.blocks += 1;
+        Some((Arc::clone(&self.chunk), span))
+    }
+}
+
+/// Whole cache lines of a chunk, of which the first `size` bytes are in use.
+pub(crate) struct Block {
+    chunk: Arc<Chunk>,
+    pool: Arc<Pool>,
+    span: Range<u64>,
+    offset: usize,
+    size: usize,
+}
+
+impl Block {
+    /// Its first byte, as the device left it.
+    pub(crate) fn first_byte(&self) -> Result<u8> {
+        self.sync(Direction::FromDevice, 0..1)?;
+        let mut byte = [0];
+        self.chunk.mapping.copy_out(self.offset, &mut byte);
+        Ok(byte[0])
+    }
+
+    /// Its address as a register takes it.
+    #[expect(clippy::cast_possible_truncation, reason = "a DMA window ends at 4 GiB or below")]
+    pub(crate) fn pointer(&self) -> u32 {
+        self.span.start as u32
+    }
+
+    fn sync(&self, direction: Direction, range: Range<usize>) -> Result<()> {
+        if !self.pool.needs_upkeep {
+            return Ok(());
+        }
+        let (start, end) =
+            (range.start - range.start % LINE_BYTES, range.end.next_multiple_of(LINE_BYTES));
+        self.chunk.upkeep.sync(direction, self.offset + start..self.offset + end)
+    }
+}
+
+impl Drop for Block {
+    fn drop(&mut self) {
+        self.pool.give_back(self);
+    }
+}
+
+impl Allocation for Block {
+    fn address(&self) -> DeviceAddress {
+        DeviceAddress(self.span.start)
+    }
+
+    fn read(&self, offset: usize, into: &mut [u8]) -> std::result::Result<(), DeviceError> {
+        self.chunk.mapping.copy_out(self.offset + offset, into);
+        Ok(())
+    }
+
+    fn write(&self, offset: usize, bytes: &[u8]) -> std::result::Result<(), DeviceError> {
+        self.chunk.mapping.copy_in(self.offset + offset, bytes);
+        Ok(())
+    }
+
+    fn flush(&self, range: Range<usize>) -> std::result::Result<(), DeviceError> {
+        Ok(self.sync(Direction::ToDevice, range)?)
+    }
+
+    fn invalidate(&self, range: Range<usize>) -> std::result::Result<(), DeviceError> {
+        // A line that the range only partly covers may hold writes of the host that must survive.
+        for edge in [range.start, range.end] {
+            if edge < self.size && !edge.is_multiple_of(LINE_BYTES) {
+                self.flush(edge..edge + 1)?;
+            }
+        }
+        Ok(self.sync(Direction::FromDevice, range)?)
+    }
+
+    fn host_pointer(&self) -> Option<NonNull<u8>> {
+        self.chunk.mapping.pointer(self.offset)
+    }
+}
