@@ -3,6 +3,7 @@
 //! Instructions arrive in an order that the tokens allow. A unit works in order, so it is enough
 //! to keep its last access to each entry or byte: if that one is ordered, so are those before it.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use rangemap::RangeMap;
@@ -28,35 +29,20 @@ pub(crate) struct Races<'a> {
     entries: [[PerEntry<Stamp>; 2]; 5],
     /// For each unit, its last access to each DRAM byte that both a LOAD and a STORE may touch.
     bytes: [RangeMap<u64, Stamp>; 3],
-    /// For each buffer, the span of the launch's loads from it and of its stores to it.
-    spans: Vec<[Option<Range<u64>>; 2]>,
-}
-
-fn span(rows: &DramRows) -> Range<u64> {
-    rows.start.0..rows.start.0.saturating_add(rows.span())
-}
-
-/// The bytes of `rows`, as few ranges.
-fn ranges(rows: &DramRows) -> impl Iterator<Item = Range<u64>> {
-    let (count, bytes) = if rows.stride_bytes <= rows.row_bytes {
-        (1, rows.span())
-    } else {
-        (usize::MAX, rows.row_bytes)
-    };
-    rows.starts().take(count).map(move |start| start.0..start.0 + bytes)
+    /// For each buffer, the span of the launch's loads from it (`false`) and stores to it (`true`).
+    spans: BTreeMap<(usize, bool), Range<u64>>,
 }
 
 impl<'a> Races<'a> {
     pub(crate) fn new(launch: &'a Launch, order: &[usize]) -> Races<'a> {
-        let mut spans = vec![[None, None]; launch.map.regions().len()];
+        let mut spans = BTreeMap::new();
         for instruction in launch.stream {
             if let Some(rows) = instruction.transfer().and_then(|t| t.dram_rows(launch.config))
                 && let Some(region) = launch.map.find(rows.start)
             {
-                let new = span(&rows);
+                let new = rows.addresses();
                 let writes = instruction.unit() == Unit::Store;
-                let all: &mut Range<u64> =
-                    spans[region][usize::from(writes)].get_or_insert(new.clone());
+                let all: &mut Range<u64> = spans.entry((region, writes)).or_insert(new.clone());
                 *all = all.start.min(new.start)..all.end.max(new.end);
             }
         }
@@ -98,15 +84,15 @@ impl<'a> Races<'a> {
     ) -> bool {
         let unit = self.launch.stream[position].unit();
         let writes = unit == Unit::Store;
-        let own = span(rows);
-        let opposite = self.spans[region][usize::from(!writes)].as_ref();
+        let own = rows.addresses();
+        let opposite = self.spans.get(&(region, !writes));
         if opposite.is_none_or(|opposite| opposite.end <= own.start || own.end <= opposite.start) {
             return false;
         }
         let mut was_touched = false;
         for other in Unit::ALL.into_iter().filter(|&other| (other == Unit::Store) != writes) {
             let mut last = (Stamp::default(), 0..0);
-            for range in ranges(rows) {
+            for range in rows.runs() {
                 for (touched, &stamp) in self.bytes[other as usize].overlapping(&range) {
                     was_touched = true;
                     if stamp > last.0 {
@@ -122,7 +108,7 @@ impl<'a> Races<'a> {
                 report(self.launch, folder, Access { position, writes }, stamp, true, at_stake);
             }
         }
-        ranges(rows).for_each(|range| self.bytes[unit as usize].insert(range, Stamp::of(position)));
+        rows.runs().for_each(|range| self.bytes[unit as usize].insert(range, Stamp::of(position)));
         was_touched
     }
 

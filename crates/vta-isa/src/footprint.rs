@@ -40,6 +40,19 @@ impl DramRows {
         (self.rows - 1).saturating_mul(self.stride_bytes).saturating_add(self.row_bytes)
     }
 
+    /// The byte addresses from the first that is touched to the last.
+    #[inline]
+    pub fn addresses(&self) -> Range<u64> {
+        self.start.0..self.start.0.saturating_add(self.span())
+    }
+
+    /// The byte addresses that are touched: one run for each row, or one in all if rows meet.
+    pub fn runs(self) -> impl Iterator<Item = Range<u64>> {
+        let meet = self.stride_bytes <= self.row_bytes;
+        let (count, bytes) = if meet { (1, self.span()) } else { (usize::MAX, self.row_bytes) };
+        self.starts().take(count).map(move |start| start.0..start.0 + bytes)
+    }
+
     /// Where each row starts.
     #[inline]
     pub fn starts(self) -> impl Iterator<Item = DeviceAddress> {

@@ -15,6 +15,7 @@
 #![forbid(unsafe_code)]
 
 mod address;
+pub mod assembly;
 mod codec;
 pub mod cores;
 mod counters;

@@ -9,21 +9,26 @@ use crate::{
     Tokens, Transfer, Unit,
 };
 
+pub(crate) const UNIT_NAMES: [&str; 3] = ["load", "compute", "store"];
+pub(crate) const MEMORY_NAMES: [&str; 6] = ["uop", "wgt", "inp", "acc", "out", "acc8"];
+pub(crate) const ALU_OP_NAMES: [&str; 5] = ["min", "max", "add", "shr", "mul"];
+pub(crate) const TOKEN_NAMES: [&str; 4] = ["pop_prev", "pop_next", "push_prev", "push_next"];
+
 impl Display for Unit {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        f.pad(["load", "compute", "store"][*self as usize])
+        f.pad(UNIT_NAMES[*self as usize])
     }
 }
 
 impl Display for MemoryType {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        f.pad(["uop", "wgt", "inp", "acc", "out", "acc8"][*self as usize])
+        f.pad(MEMORY_NAMES[*self as usize])
     }
 }
 
 impl Display for AluOp {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        f.pad(["min", "max", "add", "shr", "mul"][*self as usize])
+        f.pad(ALU_OP_NAMES[*self as usize])
     }
 }
 
@@ -137,7 +142,8 @@ impl Display for Line<'_> {
             Operation::Finish => f.write_str("finish")?,
         }
         let Tokens { pop_prev, pop_next, push_prev, push_next } = instruction.tokens;
-        (["pop_prev", "pop_next", "push_prev", "push_next"].iter())
+        TOKEN_NAMES
+            .iter()
             .zip([pop_prev, pop_next, push_prev, push_next])
             .filter(|(_, is_set)| *is_set)
             .try_for_each(|(name, _)| write!(f, " {name}"))

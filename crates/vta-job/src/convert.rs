@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use vta_hw_config::{Config, Encoding};
-use vta_isa::{Codec, Instruction, MICRO_OP_BYTES, MemoryType, PendingTokens, Schedule};
+use vta_isa::{Codec, Instruction, MICRO_OP_BYTES, PendingTokens, Schedule};
 
 use crate::relocate::accesses;
 use crate::{Job, JobBuffer, JobError};
@@ -41,32 +41,14 @@ impl Job {
         config: &Config,
         buffers: &mut [JobBuffer],
     ) -> Result<(), String> {
-        // Loads overlap and repeat, and each micro-op must be converted just once.
-        let (mut rows, mut stored) = (BTreeSet::new(), BTreeSet::new());
+        let mut stored = BTreeSet::new();
         for stream in streams {
-            for access in accesses(stream, self.config(), self.memory_map())
-                .map_err(|finding| finding.to_string())?
-            {
-                if access.stores {
-                    stored.insert(access.buffer);
-                }
-                let Some(load) = stream[access.instruction]
-                    .transfer()
-                    .filter(|load| load.memory == MemoryType::Uop)
-                else {
-                    continue;
-                };
-                let (stride, length) = (
-                    load.x_stride as usize * MICRO_OP_BYTES,
-                    load.x_size as usize * MICRO_OP_BYTES,
-                );
-                let starts = (0..load.y_size as usize).map(|row| access.offset + row * stride);
-                rows.extend(starts.map(|start| (access.buffer, start, start + length)));
-            }
+            let all = accesses(stream, self.config(), self.memory_map())
+                .map_err(|finding| finding.to_string())?;
+            stored.extend(all.iter().filter(|access| access.stores).map(|access| access.buffer));
         }
         let (from, to) = (Codec::new(self.config()), Codec::new(config));
-        let mut converted_to = (0, 0);
-        for (position, start, end) in rows {
+        for (position, run) in self.micro_op_runs() {
             let buffer = &mut buffers[position];
             if stored.contains(&position) {
                 return Err(format!(
@@ -74,17 +56,13 @@ impl Job {
                     buffer.name
                 ));
             }
-            let (_, start) = converted_to.max((position, start));
-            converted_to = (position, end.max(start));
-            buffer.contents.resize(buffer.contents.len().max(end), 0);
-            for (nth, bytes) in
-                buffer.contents[start..end.max(start)].as_chunks_mut().0.iter_mut().enumerate()
-            {
+            let (name, start) = (buffer.name.clone(), run.start);
+            let micro_ops = buffer.contents_mut(run).map_err(|error| error.cause)?;
+            for (nth, bytes) in micro_ops.as_chunks_mut().0.iter_mut().enumerate() {
                 *bytes = to.encode_micro_op(&from.decode_micro_op(bytes)).map_err(|error| {
                     format!(
-                        "the micro-op at byte {} of `{}`: {error}",
-                        start + nth * MICRO_OP_BYTES,
-                        buffer.name
+                        "the micro-op at byte {} of `{name}`: {error}",
+                        start + nth * MICRO_OP_BYTES
                     )
                 })?;
             }

@@ -1,16 +1,17 @@
 //! The job file, format 1.
 
+use std::collections::{HashMap, HashSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value};
-use vta_hw_config::{ConfigFile, files};
+use vta_hw_config::{Config, ConfigFile, files};
 use vta_isa::DeviceAddress;
 
+use crate::assembly::{self, Text, is_assembly};
 use crate::{Job, JobBuffer, JobError, npy};
 
 pub(crate) const FORMAT: u64 = 1;
-const MAX_JOB_FILE_BYTES: u64 = 16 << 20;
 
 /// The keys of a JSON object, in any letter case.
 struct Keys(Map<String, Value>);
@@ -52,17 +53,21 @@ impl Keys {
 
     fn number(&mut self, key: &str) -> Result<Option<u64>, String> {
         self.take(key, "a whole number of 0 or more, or a string such as \"0x1000\"", |value| {
-            let text =
-                value.as_str().map_or_else(|| value.to_string(), |text| text.trim().to_lowercase());
-            match text.strip_prefix("0x") {
-                Some(digits) => u64::from_str_radix(digits, 16).ok(),
-                None => text.strip_suffix(".0").unwrap_or(&text).parse().ok(),
-            }
+            parse_number(&value.as_str().map_or_else(|| value.to_string(), Into::into))
         })
     }
 
     fn text(&mut self, key: &str) -> Result<Option<String>, String> {
         self.take(key, "a string", |value| serde_json::from_value(value).ok())
+    }
+}
+
+/// A whole number in decimal or, after `0x`, in hexadecimal.
+pub(crate) fn parse_number(text: &str) -> Option<u64> {
+    let text = text.trim().to_lowercase();
+    match text.strip_prefix("0x") {
+        Some(digits) => u64::from_str_radix(digits, 16).ok(),
+        None => text.strip_suffix(".0").unwrap_or(&text).parse().ok(),
     }
 }
 
@@ -122,11 +127,16 @@ impl Entry {
     }
 }
 
-fn read_data(path: &Path) -> Result<Vec<u8>, String> {
-    // A pipe or a terminal would block, and a device might never end.
+/// A pipe or a terminal would block, and a device might never end.
+pub(crate) fn require_regular(path: &Path) -> Result<(), String> {
     if path.metadata().is_ok_and(|metadata| !metadata.is_file()) {
         return Err(format!("{}: not a regular file", path.display()));
     }
+    Ok(())
+}
+
+pub(crate) fn read_data(path: &Path) -> Result<Vec<u8>, String> {
+    require_regular(path)?;
     let bytes = files::read_bytes(path, Job::MAX_BYTES).map_err(|error| error.to_string())?;
     if !path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("npy")) {
         return Ok(bytes);
@@ -143,16 +153,10 @@ fn read_data(path: &Path) -> Result<Vec<u8>, String> {
 }
 
 impl Job {
-    /// Reads a job file and the files that it names.
-    pub fn load(path: &Path) -> Result<Job, JobError> {
-        let text = files::read_text(path, MAX_JOB_FILE_BYTES).map_err(JobError::new)?;
-        Job::from_json(&text, path.parent().unwrap_or(Path::new("")))
-            .map_err(|error| error.in_file(path))
-    }
-
     /// Reads a job file's text, whose relative paths start at `folder`.
     pub fn from_json(text: &str, folder: &Path) -> Result<Job, JobError> {
-        let (config, entries, launch) = parse(text, folder).map_err(JobError::new)?;
+        let JobFile { config, entries, launch, is_timing_only } =
+            parse(text, folder).map_err(JobError::new)?;
         Job::check_size(entries.len(), entries.iter().map(Entry::size_on_disk))?;
         let read = |entry: &Entry| {
             entry.read().map_err(|cause| {
@@ -160,11 +164,56 @@ impl Job {
             })
         };
         let buffers = entries.iter().map(read).collect::<Result<_, _>>()?;
-        Ok(Job::new(config.config, buffers, &launch)?.with_target(config.target))
+        let (buffers, launch) = with_assembly(&config.config, buffers, launch, folder)?;
+        let job = Job::new(config.config, buffers, &launch)?;
+        Ok(job.with_target(config.target).with_timing_only(is_timing_only))
     }
 }
 
-fn parse(text: &str, folder: &Path) -> Result<(ConfigFile, Vec<Entry>, Vec<String>), String> {
+/// Assembles the files that `launch` names, and puts their streams in their place.
+fn with_assembly(
+    config: &Config,
+    buffers: Vec<JobBuffer>,
+    launch: Vec<String>,
+    folder: &Path,
+) -> Result<(Vec<JobBuffer>, Vec<String>), JobError> {
+    let mut known: HashSet<String> =
+        buffers.iter().map(|buffer| buffer.name.to_lowercase()).collect();
+    let names: Vec<&String> = launch
+        .iter()
+        .filter(|name| is_assembly(Path::new(name)) && known.insert(name.to_lowercase()))
+        .collect();
+    if names.is_empty() {
+        return Ok((buffers, launch));
+    }
+    let (mut contents, mut room) = (Vec::new(), Job::MAX_TEXT_BYTES);
+    for name in &names {
+        let path = folder.join(name);
+        require_regular(&path).map_err(JobError::new)?;
+        let text = files::read_text(&path, room).map_err(JobError::new)?;
+        room = room.saturating_sub(text.len() as u64);
+        contents.push((path, text));
+    }
+    let texts: Vec<Text> =
+        contents.iter().map(|(path, text)| Text { path: Some(path.clone()), text }).collect();
+    let (buffers, streams) = assembly::link(config, buffers, &texts)?;
+    let streams: HashMap<_, _> =
+        names.iter().map(|name| name.to_lowercase()).zip(streams).collect();
+    let expanded = launch.iter().flat_map(|name| {
+        streams.get(&name.to_lowercase()).map_or(std::slice::from_ref(name), Vec::as_slice)
+    });
+    Ok((buffers, expanded.take(Job::MAX_BUFFERS + 1).cloned().collect()))
+}
+
+/// What a job file says.
+struct JobFile {
+    config: ConfigFile,
+    entries: Vec<Entry>,
+    launch: Vec<String>,
+    is_timing_only: bool,
+}
+
+fn parse(text: &str, folder: &Path) -> Result<JobFile, String> {
     let mut keys =
         Keys::of(serde_json::from_str(text).map_err(|error| format!("not a job file: {error}"))?)?;
     // The version comes first: a later format may have keys that this one lacks.
@@ -172,7 +221,7 @@ fn parse(text: &str, folder: &Path) -> Result<(ConfigFile, Vec<Entry>, Vec<Strin
     if format != FORMAT {
         return Err(format!("job format {format} is unknown; this release reads format {FORMAT}"));
     }
-    keys.allow(&["format", "config", "buffers", "launch"])?;
+    keys.allow(&["format", "config", "buffers", "launch", "timing_only"])?;
     let config = match keys.take("config", "an object or a path", Some)? {
         None => Ok(ConfigFile::default()),
         Some(Value::Object(object)) => ConfigFile::from_object(&object),
@@ -188,7 +237,10 @@ fn parse(text: &str, folder: &Path) -> Result<(ConfigFile, Vec<Entry>, Vec<Strin
         Entry::parse(value, folder).map_err(|cause| format!("buffers[{position}]: {cause}"))
     };
     let entries = buffers.into_iter().enumerate().map(entry).collect::<Result<_, _>>()?;
-    let launch =
-        keys.take("launch", "a list of buffer names", |list| serde_json::from_value(list).ok())?;
-    Ok((config, entries, required("launch", launch)?))
+    let launch = keys.take("launch", "a list of buffer names or .vta files", |list| {
+        serde_json::from_value(list).ok()
+    })?;
+    let is_timing_only =
+        keys.take("timing_only", "true or false", |mark| mark.as_bool())?.unwrap_or(false);
+    Ok(JobFile { config, entries, launch: required("launch", launch)?, is_timing_only })
 }

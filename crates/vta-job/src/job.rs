@@ -1,7 +1,8 @@
 //! A job in memory, valid by construction.
 
 use std::borrow::Cow;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use vta_hw_config::Config;
@@ -28,8 +29,9 @@ impl JobError {
         JobError { path: None, cause: cause.to_string() }
     }
 
+    /// Names the file, unless the error is in another that this one led to.
     pub(crate) fn in_file(self, path: &Path) -> JobError {
-        JobError { path: Some(path.into()), ..self }
+        JobError { path: self.path.or_else(|| Some(path.into())), ..self }
     }
 }
 
@@ -75,6 +77,24 @@ impl JobBuffer {
         bytes
     }
 
+    /// Fills `bytes` with what it holds at first from `offset` on.
+    pub(crate) fn read(&self, offset: usize, bytes: &mut [u8]) {
+        let held = self.contents.get(offset..).unwrap_or_default();
+        let (given, zeros) = bytes.split_at_mut(held.len().min(bytes.len()));
+        given.copy_from_slice(&held[..given.len()]);
+        zeros.fill(0);
+    }
+
+    /// Some of the bytes that it holds at first, to change.
+    pub(crate) fn contents_mut(&mut self, run: Range<usize>) -> Result<&mut [u8], JobError> {
+        let more = run.end.saturating_sub(self.contents.len());
+        self.contents.try_reserve(more).map_err(|_| {
+            JobError::new(format!("the host has no room for buffer `{}`", self.name.escape_debug()))
+        })?;
+        self.contents.resize(self.contents.len() + more, 0);
+        Ok(&mut self.contents[run])
+    }
+
     fn validate(&self) -> Result<(), String> {
         let JobBuffer { name, address, size, contents, expect } = self;
         let is_special = |letter: char| letter.is_control() || matches!(letter, '/' | '\\' | ':');
@@ -102,6 +122,7 @@ pub struct Job {
     target: Option<String>,
     buffers: Vec<JobBuffer>,
     launches: Vec<usize>,
+    is_timing_only: bool,
     map: MemoryMap,
 }
 
@@ -165,11 +186,8 @@ impl Job {
                 Job::MAX_INSTRUCTIONS
             )));
         }
-        let regions = buffers
-            .iter()
-            .map(|buffer| Region::new(&buffer.name, buffer.address, buffer.size as u64));
-        let map = MemoryMap::new(regions.collect()).map_err(JobError::new)?;
-        Ok(Job { config, target: None, buffers, launches, map })
+        let map = memory_map(&buffers)?;
+        Ok(Job { config, target: None, buffers, launches, is_timing_only: false, map })
     }
 
     pub(crate) fn check_size(
@@ -197,6 +215,15 @@ impl Job {
         Job { target, ..self }
     }
 
+    pub(crate) fn with_timing_only(self, is_timing_only: bool) -> Job {
+        Job { is_timing_only, ..self }
+    }
+
+    /// Whether it lacks data and micro-ops, and so is good for timing and token checks only.
+    pub fn is_timing_only(&self) -> bool {
+        self.is_timing_only
+    }
+
     /// The geometry and encoding of its streams.
     pub fn config(&self) -> &Config {
         &self.config
@@ -222,6 +249,12 @@ impl Job {
         self.launches.iter().map(|&position| &self.buffers[position])
     }
 
+    /// The buffers that it launches, in the order of their first launches.
+    pub(crate) fn streams_once_each(&self) -> impl Iterator<Item = &JobBuffer> {
+        let mut seen = HashSet::new();
+        self.launches().filter(move |buffer| seen.insert(&buffer.name))
+    }
+
     /// The instructions of each launch, or the finding of the first bad one.
     pub fn streams(&self) -> Result<Vec<Vec<Instruction>>, Finding> {
         let codec = Codec::new(&self.config);
@@ -243,9 +276,15 @@ impl Job {
             target: self.target.clone(),
             buffers,
             launches: self.launches.clone(),
+            is_timing_only: self.is_timing_only,
             map: self.map.clone(),
         }
     }
+}
+
+pub(crate) fn memory_map(buffers: &[JobBuffer]) -> Result<MemoryMap, JobError> {
+    let region = |buffer: &JobBuffer| Region::new(&buffer.name, buffer.address, buffer.size as u64);
+    MemoryMap::new(buffers.iter().map(region).collect()).map_err(JobError::new)
 }
 
 pub(crate) fn in_launch(mut finding: Finding, launch: usize) -> Finding {

@@ -5,10 +5,15 @@
 //! relocated to where the device put its buffer, and messages show the job's own addresses.
 #![forbid(unsafe_code)]
 
+mod assembly;
+mod check;
 mod compare;
 mod convert;
 mod file;
+mod import;
 mod job;
+mod load;
+mod micro_ops;
 pub mod npy;
 mod relocate;
 mod run;
@@ -16,5 +21,6 @@ mod save;
 pub mod wrappers;
 
 pub use compare::{Difference, Mismatch};
+pub use import::AddressTable;
 pub use job::{Job, JobBuffer, JobError};
 pub use run::{Outcome, RunError, RunOptions};

@@ -105,6 +105,11 @@ impl Job {
     /// Runs the job's launches in order, converting it first if the device has the other encoding.
     pub fn run_with(&self, device: &dyn Device, options: &RunOptions) -> Result<Outcome, RunError> {
         let attributes = device.attributes();
+        if self.is_timing_only() && options.read_results {
+            let cause =
+                "the job has no data or micro-ops, so it is good for timing and token checks only";
+            return Err(JobError::new(cause).into());
+        }
         if !attributes.config.same_geometry(self.config()) {
             let cause = format!(
                 "the job is for {}, but {} is {}",

@@ -20,7 +20,7 @@ impl Job {
             .map(|buffer| write_buffer(folder, buffer))
             .collect::<Result<Vec<_>, _>>()?;
         let launch: Vec<String> = self.launches().map(|buffer| buffer.name.clone()).collect();
-        write_job_file(folder, self.config(), self.target(), &entries, &launch)
+        write_marked(folder, self.config(), self.target(), &entries, &launch, self.is_timing_only())
     }
 }
 
@@ -53,12 +53,26 @@ pub(crate) fn write_job_file(
     entries: &[Value],
     launch: &[String],
 ) -> Result<PathBuf, JobError> {
+    write_marked(folder, config, target, entries, launch, false)
+}
+
+fn write_marked(
+    folder: &Path,
+    config: &Config,
+    target: Option<&str>,
+    entries: &[Value],
+    launch: &[String],
+    is_timing_only: bool,
+) -> Result<PathBuf, JobError> {
     let mut keys = Map::from_iter(target.map(|target| ("TARGET".into(), target.into())));
     keys.extend(config.to_object());
     let lines: Vec<String> = entries.iter().map(|entry| format!("    {entry}")).collect();
     let path = folder.join("job.json");
     files::write_atomically_with(&path, |file| {
         writeln!(file, "{{\n  \"format\": {FORMAT},\n  \"config\": {},", Value::Object(keys))?;
+        if is_timing_only {
+            writeln!(file, "  \"timing_only\": true,")?;
+        }
         writeln!(file, "  \"buffers\": [\n{}\n  ],", lines.join(",\n"))?;
         writeln!(file, "  \"launch\": {}\n}}", Value::from(launch))
     })

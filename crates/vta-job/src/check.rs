@@ -1,0 +1,58 @@
+//! A job's mistakes, found without running it.
+
+use std::collections::HashSet;
+
+use rangemap::RangeSet;
+use vta_check::Checker;
+use vta_hw_config::Core;
+use vta_isa::{Codec, Finding, FindingKind, Operation};
+
+use crate::Job;
+
+impl Job {
+    /// The findings of its launches on `core`, up to the first launch that a run would stop in.
+    /// What a later launch merely repeats is left out.
+    pub fn check(&self, core: Core) -> Vec<Finding> {
+        let mut checker = Checker::new(self.config(), core);
+        let (mut findings, mut seen, mut stored) = (Vec::new(), HashSet::new(), RangeSet::new());
+        for (launch, buffer) in self.launches().enumerate() {
+            let stream = buffer.bytes();
+            let read = |position: usize, offset: usize, bytes: &mut [u8]| {
+                let buffer = &self.buffers()[position];
+                buffer.read(offset, bytes);
+                let start = buffer.address + offset;
+                !self.is_timing_only() && !stored.overlaps(&(start.0..(start + bytes.len()).0))
+            };
+            let mut found = checker.check(&stream, self.memory_map(), read);
+            let stops = found.iter().any(|finding| finding.kind.stops_a_run());
+            found.retain(|finding| {
+                let needs_data =
+                    self.is_timing_only() && finding.kind == FindingKind::UninitialisedRead;
+                !needs_data && seen.insert((finding.message.clone(), finding.instructions.clone()))
+            });
+            if stops {
+                if let Some((first, hint)) = found.first_mut().zip(self.encoding_hint()) {
+                    first.help = Some(hint.into());
+                }
+                return [findings, found].concat();
+            }
+            findings.extend(found);
+            if launch + 1 < self.launches().len() {
+                self.note_stores(&stream, &mut stored);
+            }
+        }
+        findings.extend(checker.leaks());
+        findings
+    }
+
+    /// Adds the bytes whose contents are no longer known once `stream` has run.
+    fn note_stores(&self, stream: &[u8], stored: &mut RangeSet<u64>) {
+        for instruction in Codec::new(self.config()).decode_stream(stream).unwrap_or_default() {
+            if let Operation::Store(store) = instruction.operation
+                && let Some(rows) = store.dram_rows(self.config())
+            {
+                stored.insert(rows.addresses());
+            }
+        }
+    }
+}

@@ -1,0 +1,223 @@
+//! The instruction dump that TVM's runtime prints in debug mode.
+//!
+//! Pasted copies lose tabs and line breaks and gain comments, so fields are searched for by their
+//! labels, and white space never counts.
+
+use std::borrow::Cow;
+
+use rangemap::RangeSet;
+use vta_device_api::backend::PAGE_BYTES;
+use vta_hw_config::{Config, ConfigFile};
+use vta_isa::{
+    Alu, AluOp, Codec, DeviceAddress, ElementIndex, Factors, Gemm, Instruction, Loops, MemoryType,
+    Operation, Padding, SramIndex, Tokens, Transfer, Unit,
+};
+
+use crate::{Job, JobBuffer, JobError};
+
+const HEADING: &str = "INSTRUCTION #:";
+const COUNT: &str = "There are # instructions";
+
+/// What follows `form` if `text` starts with it, and the numbers that stand for its `#`s.
+fn strip<'a, const N: usize>(mut text: &'a str, form: &str) -> Option<([u32; N], &'a str)> {
+    let (mut numbers, mut found) = ([0; N], 0);
+    for wanted in form.chars().filter(|wanted| *wanted != ' ') {
+        text = text.trim_start();
+        if wanted != '#' {
+            text = text.strip_prefix(|letter: char| letter.eq_ignore_ascii_case(&wanted))?;
+            continue;
+        }
+        let hexadecimal = text.strip_prefix("0x").or(text.strip_prefix("0X"));
+        let (radix, digits) = hexadecimal.map_or((10, text), |digits| (16, digits));
+        let end = digits.find(|digit: char| !digit.is_digit(radix)).unwrap_or(digits.len());
+        *numbers.get_mut(found)? = u32::from_str_radix(&digits[..end], radix).ok()?;
+        (found, text) = (found + 1, &digits[end..]);
+    }
+    Some((numbers, text))
+}
+
+/// The first `form` in `text`: what comes before it, its numbers, and what comes after.
+fn find<'a, const N: usize>(text: &'a str, form: &str) -> Option<(&'a str, [u32; N], &'a str)> {
+    let mut starts = text.match_indices(|letter: char| {
+        form.starts_with(|first: char| first.eq_ignore_ascii_case(&letter))
+    });
+    starts.find_map(|(start, _)| {
+        strip(&text[start..], form).map(|(numbers, after)| (&text[..start], numbers, after))
+    })
+}
+
+fn field<const N: usize>(text: &str, form: &str) -> Result<[u32; N], String> {
+    let missing = || format!("`{}` is missing", form.replace('#', "N"));
+    find(text, form).map(|(_, numbers, _)| numbers).ok_or_else(missing)
+}
+
+pub(crate) fn is_dump(text: &str) -> bool {
+    find::<1>(text, HEADING).is_some()
+}
+
+/// A line without its comment, unless more of the dump has been joined on behind that.
+fn uncommented(line: &str) -> &str {
+    let start = ["#", "//", "<-"].iter().filter_map(|mark| line.find(mark)).min();
+    let is_joined = |rest: &str| rest.contains("_queue =") || rest.contains("pop prev:");
+    start.filter(|&start| !is_joined(&line[start..])).map_or(line, |start| &line[..start])
+}
+
+fn transfer(text: &str, memory: MemoryType) -> Result<Transfer, String> {
+    let [dram, sram] = field(text, "DRAM: #, SRAM: #")?;
+    let [y_size, top, bottom] = field(text, "y: size=#, pad=[#, #]")?;
+    let [x_size, x_stride, left, right] = field(text, "x: size=#, stride=#, pad=[#, #]")?;
+    let (sram_base, dram_base) = (SramIndex(sram), ElementIndex(dram));
+    let padding = Padding { top, bottom, left, right };
+    Ok(Transfer { memory, sram_base, dram_base, y_size, x_size, x_stride, padding })
+}
+
+/// The reset bit, the loops, and each loop's numbers, of which the first is its count.
+fn nest<const N: usize>(text: &str, labels: &str) -> Result<(bool, Loops, [Factors; N]), String> {
+    let [reset] = field(text, "reset_out: #")?;
+    let [uop_begin, uop_end] = field(text, "range (#, #)")?.map(SramIndex);
+    let outer: [u32; N] = field(text, &format!("outer loop - iter: #, {labels}"))?;
+    let inner: [u32; N] = field(text, &format!("inner loop - iter: #, {labels}"))?;
+    let loops = Loops { uop_begin, uop_end, iter_out: outer[0], iter_in: inner[0] };
+    Ok((
+        reset != 0,
+        loops,
+        std::array::from_fn(|nth| Factors { outer: outer[nth], inner: inner[nth] }),
+    ))
+}
+
+/// The instruction that `text` describes after its heading.
+fn instruction(text: &str) -> Result<Instruction, String> {
+    let after = |word: &str| strip::<0>(text, word).map(|(_, rest)| rest);
+    // The dump shows no tokens for FINISH, and TVM gives it none.
+    if after("FINISH").is_some() {
+        return Ok(Operation::Finish.into());
+    }
+    let idle = Unit::ALL.into_iter().zip(["NOP-MEMORY", "NOP-COMPUTE", "NOP-STORE"]);
+    let operation = if let Some((unit, _)) = { idle }.find(|(_, word)| after(word).is_some()) {
+        Instruction::token_only(unit, Tokens::default()).operation
+    } else if after("STORE").is_some() {
+        Operation::Store(transfer(text, MemoryType::Out)?)
+    } else if after("LOAD").is_some() {
+        // An 8-bit ACC load is the one kind that is printed with no name.
+        let named =
+            MemoryType::ALL.into_iter().find(|memory| after(&format!("LOAD {memory}")).is_some());
+        let memory = named.or(after("LOAD dep").map(|_| MemoryType::Acc8));
+        Operation::Load(transfer(text, memory.ok_or("expected UOP, WGT, INP or ACC after LOAD")?)?)
+    } else if after("GEMM").is_some() {
+        let (reset, loops, [_, wgt, src, dst]) = nest(text, "wgt: #, inp: #, acc: #")?;
+        Operation::Gemm(Gemm { reset, loops, dst, src, wgt })
+    } else if after("ALU").is_some() {
+        let named = |op| Some((op, after(&format!("ALU - {op}"))?));
+        let (op, rest) =
+            AluOp::ALL.into_iter().find_map(named).ok_or("its ALU operation is unknown")?;
+        // The dump does not say so for these two, but TVM shifts and multiplies by immediates.
+        let use_imm = matches!(op, AluOp::Shr | AluOp::Mul) || strip::<0>(rest, "imm").is_some();
+        let (reset, loops, [_, dst, src]) = nest(text, "dst: #, src: #")?;
+        Operation::Alu(Alu { reset, loops, dst, src, op, use_imm, imm: 0 })
+    } else {
+        return Err("expected LOAD, STORE, GEMM, ALU, NOP or FINISH".into());
+    };
+    let [pop_prev, pop_next, push_prev, push_next] =
+        field(text, "pop prev: #, pop next: #, push prev: #, push next: #")?.map(|bit| bit != 0);
+    Ok(Instruction { tokens: Tokens { pop_prev, pop_next, push_prev, push_next }, operation })
+}
+
+/// The stream of each launch. Numbering starts again with each.
+fn streams(text: &str) -> Result<Vec<Vec<Instruction>>, String> {
+    let (mut streams, mut counts) = (Vec::<Vec<Instruction>>::new(), Vec::new());
+    let mut next = find(text, HEADING);
+    while let Some((before, [number], rest)) = next {
+        let line = || 1 + text[..text.len() - rest.len()].matches('\n').count();
+        if number == 0 || streams.is_empty() {
+            streams.push(Vec::new());
+            counts.push(field(before, COUNT).ok());
+        }
+        let Some(stream) = streams.last_mut() else { break };
+        if number as usize != stream.len() {
+            return Err(format!(
+                "line {}: expected INSTRUCTION {}, not {number}; paste the whole dump",
+                line(),
+                stream.len()
+            ));
+        }
+        next = find(rest, HEADING);
+        let own = next.map_or(rest, |(own, ..)| own);
+        stream.push(
+            instruction(own)
+                .map_err(|cause| format!("line {}: INSTRUCTION {number}: {cause}", line()))?,
+        );
+    }
+    for (stream, count) in streams.iter().zip(counts) {
+        if let Some([count]) = count.filter(|&[count]| count as usize != stream.len()) {
+            return Err(format!(
+                "the dump announces {count} instructions but has {}; paste the whole dump",
+                stream.len()
+            ));
+        }
+    }
+    if streams.is_empty() {
+        Err("not a debug dump of TVM: there is no `INSTRUCTION 0:`".into())
+    } else {
+        Ok(streams)
+    }
+}
+
+/// Buffers of zeros for the pages that `streams` touch, named for what first touches them.
+fn buffers(streams: &[Vec<Instruction>], config: &Config) -> Vec<JobBuffer> {
+    let page = PAGE_BYTES as u64;
+    let transfers = || streams.iter().flatten().filter_map(Instruction::transfer);
+    let touched = || {
+        transfers()
+            .filter_map(|transfer| Some((transfer.memory, transfer.dram_rows(config)?.addresses())))
+    };
+    let mut pages: RangeSet<u64> = touched()
+        .map(|(_, bytes)| bytes.start / page * page..bytes.end.next_multiple_of(page))
+        .collect();
+    let (mut buffers, mut counts) = (Vec::new(), [0; MemoryType::ALL.len()]);
+    for (memory, bytes) in touched() {
+        if let Some(run) = pages.get(&bytes.start).cloned() {
+            counts[memory as usize] += 1;
+            let name = format!("{memory}_{}", counts[memory as usize]);
+            let size = usize::try_from(run.end - run.start).unwrap_or(usize::MAX);
+            buffers.push(JobBuffer::zeroed(name, DeviceAddress(run.start), size));
+            pages.remove(run);
+        }
+    }
+    buffers
+}
+
+impl Job {
+    /// The job of a debug dump of TVM's runtime, pasted or not. A dump has no data, immediates or
+    /// micro-op addresses, so the job is [timing-only](Job::is_timing_only).
+    pub fn from_tvm_dump(text: &str, config: &ConfigFile) -> Result<Job, JobError> {
+        let text: Cow<str> = if text.lines().all(|line| uncommented(line) == line) {
+            text.into()
+        } else {
+            text.lines().flat_map(|line| [uncommented(line), "\n"]).collect()
+        };
+        let streams = streams(&text).map_err(JobError::new)?;
+        let mut buffers = buffers(&streams, &config.config);
+        let mut free = buffers
+            .iter()
+            .map(|buffer| buffer.address.0.saturating_add(buffer.size as u64))
+            .fold(PAGE_BYTES as u64, u64::max);
+        let mut launch = Vec::new();
+        for (nth, stream) in streams.iter().enumerate() {
+            let bytes =
+                Codec::new(&config.config).encode_stream(stream).map_err(|(position, error)| {
+                    JobError::new(format!(
+                        "INSTRUCTION {position}: {error}; is {} the dump's configuration?",
+                        config.config
+                    ))
+                })?;
+            let (name, pages) =
+                (format!("insn_{}", nth + 1), bytes.len().next_multiple_of(PAGE_BYTES));
+            buffers.push(JobBuffer::new(&name, DeviceAddress(free), bytes));
+            launch.push(name);
+            free = free.saturating_add(pages as u64);
+        }
+        Ok(Job::new(config.config, buffers, &launch)?
+            .with_target(config.target.clone())
+            .with_timing_only(true))
+    }
+}
