@@ -41,6 +41,8 @@ fn open_back_end(spec: &str, options: &Options) -> Result<Arc<dyn Device>, Devic
         vta_sim::open(options.config, options.target.clone(), settings)
     } else if let Some(path) = spec.strip_prefix("lib:") {
         vta_driver::open_library(Path::new(path), options.config, options.target.clone())
+    } else if vta_driver::is_board_spec(spec) {
+        vta_driver::open_board(spec, options.config)
     } else {
         Err(DeviceError::InvalidArgument(format!(
             "no device `{spec}`: give sim, a board such as pynq, or lib:PATH"

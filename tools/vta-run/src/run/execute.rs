@@ -47,7 +47,6 @@ fn complete(job: &Job, args: &RunArgs, executed: &mut Executed) -> anyhow::Resul
     }
 
     let host_seconds = outcome.host_time.as_secs_f64();
-    report.target.clone_from(&attributes.target.name);
     report.cycles = outcome.cycles;
     report.seconds = match outcome.cycles {
         Some(cycles) => Some(attributes.target.timing.seconds(cycles)),
@@ -102,6 +101,10 @@ fn run_on(
     options.checking = vta::Checking::Never;
     let device = vta::open(spec, &options)?;
     let attributes = device.attributes();
+    if spec == args.device.device {
+        // A board is its own target.
+        report.target.clone_from(&attributes.target.name);
+    }
     let can_hang = attributes.kind != DeviceKind::Simulator;
     if check || can_hang {
         let findings: Vec<Finding> = Vec::new(); // CHECK
