@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::ops::RangeInclusive;
+use std::sync::LazyLock;
 
 use serde::{Deserialize, Serialize};
 
@@ -150,13 +151,14 @@ impl Target {
     /// A preset's claim does not pass to a copy with other parameters, and the RTL's counts are
     /// all of the default geometry.
     pub fn accuracy(&self, config: &Config) -> Accuracy {
-        let mut presets = Target::names().flat_map(Target::preset);
-        let is_preset = presets.any(|preset| preset.timing == self.timing);
+        static PRESETS: LazyLock<Vec<Timing>> = LazyLock::new(|| {
+            Target::names().flat_map(Target::preset).map(|preset| preset.timing).collect()
+        });
         match self.timing.accuracy {
             Accuracy::Validated if !config.same_geometry(&Config::default()) => {
                 Accuracy::Extrapolated
             }
-            claim if is_preset => claim,
+            claim if PRESETS.contains(&self.timing) => claim,
             _ => Accuracy::Extrapolated,
         }
     }

@@ -25,6 +25,7 @@ mod report;
 mod summary;
 mod table;
 mod text;
+mod throughput;
 mod trace;
 mod waits;
 
@@ -32,4 +33,5 @@ pub use activity::Activity;
 pub use profile::Profile;
 pub use summary::{Summary, UnitCycles};
 pub use text::Seconds;
+pub use throughput::Throughput;
 pub use trace::write_trace;

@@ -8,7 +8,7 @@ use vta_isa::{Counters, Unit};
 
 use crate::profile::Launch;
 use crate::waits::Cause;
-use crate::{Activity, Profile, text};
+use crate::{Activity, Profile, Throughput, text};
 
 /// How one unit spent the cycles up to FINISH. Its fields add up to [`Summary::cycles`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -125,9 +125,7 @@ impl Profile {
             summary.count(launch);
             launch.events().for_each(|event| work.count(event.instruction, config));
         }
-        let step_operations =
-            2.0 * (config.batch() * config.block_in() * config.block_out()) as f64;
-        let operations = step_operations * work.gemm_counter as f64;
+        let throughput = Throughput::of(work.gemm_counter, summary.cycles, config, timing);
         let loads = [
             work.inp_load_nbytes,
             work.wgt_load_nbytes,
@@ -137,10 +135,10 @@ impl Profile {
         let loaded: f64 = loads.into_iter().map(|bytes| bytes as f64).sum();
 
         summary.seconds = timing.seconds(summary.cycles);
-        summary.gops = operations / timing.seconds(summary.cycles.max(1)) / 1e9;
-        summary.peak_gops = step_operations / timing.seconds(timing.gemm_step_cycles.into()) / 1e9;
-        summary.gemm_utilisation = (summary.gops / summary.peak_gops).min(1.0);
-        summary.operations_per_byte = (loaded > 0.0).then(|| operations / loaded);
+        summary.gops = throughput.gops;
+        summary.peak_gops = throughput.peak_gops;
+        summary.gemm_utilisation = throughput.gemm_utilisation;
+        summary.operations_per_byte = (loaded > 0.0).then(|| throughput.operations / loaded);
         summary.bottleneck = text::bottleneck(&summary);
         summary
     }

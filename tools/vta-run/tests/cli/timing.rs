@@ -1,1 +1,81 @@
 //! The commands of `src/timing`.
+
+use std::fs;
+use std::path::Path;
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+use crate::support::{Ran, vta_run};
+
+/// What the RTL counts for `a.json` on `tsim`, `tsim-axi64` and `tsim-axi128`.
+const RTL_CYCLES: [u64; 3] = [25955, 25728, 16422];
+
+/// A folder with two jobs, `a.json` and `b.json`.
+struct Jobs(TempDir);
+
+impl Jobs {
+    fn new() -> Jobs {
+        let jobs = Jobs(TempDir::new().unwrap());
+        let rtl = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../crates/vta-timing/tests/rtl");
+        for (source, name) in [("mixed-02", "a.json"), ("solo-store", "b.json")] {
+            let copy = |from: &str, to: &str| fs::copy(rtl.join(from), jobs.0.path().join(to));
+            copy(&format!("{source}.json"), name).unwrap();
+            for part in ["insn", "uop"].map(|part| format!("{source}.{part}.bin")) {
+                copy(&part, &part).unwrap();
+            }
+        }
+        jobs
+    }
+
+    fn run(&self, line: &str) -> Ran {
+        vta_run(self.0.path(), &Vec::from_iter(line.split(' ')))
+    }
+
+    fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.0.path().join(name)).unwrap()
+    }
+}
+
+fn column(rows: &[Value], key: &str) -> Value {
+    rows.iter().map(|row| row[key].clone()).collect()
+}
+
+#[test]
+fn sweeping_bus_and_burst_reaches_the_rtl_targets() {
+    let line = "sweep a.json --target tsim --bus-bits 64..128 --burst-beats 16,256 --json";
+    let rows = Jobs::new().run(line).exits(0).reports();
+    assert_eq!(column(&rows, "bus_bits"), Value::from([64, 64, 128, 128]));
+    assert_eq!([0, 1, 3].map(|row| rows[row]["cycles"].as_u64().unwrap()), RTL_CYCLES);
+    let accuracies = ["validated", "validated", "extrapolated", "validated"];
+    assert_eq!(column(&rows, "accuracy"), Value::from(accuracies));
+}
+
+#[test]
+fn a_sweep_gives_the_same_rows_on_any_number_of_threads() {
+    let jobs = Jobs::new();
+    let line = "sweep a.json b.json --clock-mhz 50,100 --read-latency 0..64:16";
+    jobs.run(&format!("{line} --csv one.csv --threads 1")).exits(0).says("wrote 20 rows");
+    jobs.run(&format!("{line} --csv all.csv")).exits(0);
+    let table = jobs.read("all.csv");
+    assert_eq!(table, jobs.read("one.csv"));
+    assert!(table.starts_with("job,target,clock_mhz,read_latency_cycles,cycles,seconds,"));
+    assert!(table.contains("\na.json,sim,50,16,25955,0.0005191,"), "{table}");
+    jobs.run(line).exits(0).says("25,955  519.1 us");
+}
+
+#[test]
+fn a_sweep_names_what_it_cannot_vary() {
+    let jobs = Jobs::new();
+    for (flags, cause) in [
+        ("--bus-bits 64,100", "bus_bits is 100, but must be a power of two"),
+        ("--read-latency 1.5", "read_latency_cycles cannot be 1.5"),
+        ("--vary latency=1", "no timing parameter `latency`; it has clock_mhz"),
+        ("--target pynq --vary outstanding_reads=4", "pynq has no timing parameter"),
+        ("--bus-bits 64 --vary bus_bits=128", "bus_bits is varied twice"),
+        ("--vary LOG_BLOCK=4,5", "one geometry only"),
+        ("--clock-mhz 1..1000 --read-latency 1..1000", "past a sweep's limit"),
+    ] {
+        jobs.run(&format!("sweep a.json {flags}")).exits(2).says(cause);
+    }
+}

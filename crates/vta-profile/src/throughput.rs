@@ -1,0 +1,29 @@
+//! How fast GEMM work gets done.
+
+use vta_hw_config::{Config, Timing};
+
+/// The rate of GEMM operations, a multiply-add counting as two.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Throughput {
+    /// All operations.
+    pub operations: f64,
+    /// Billions of them a second.
+    pub gops: f64,
+    /// The same if GEMM never paused.
+    pub peak_gops: f64,
+    /// `gops` over `peak_gops`, from 0 to 1.
+    pub gemm_utilisation: f64,
+}
+
+impl Throughput {
+    /// That of `gemm_steps`, not counting resets, done in `cycles`.
+    pub fn of(gemm_steps: u64, cycles: u64, config: &Config, timing: &Timing) -> Throughput {
+        let shape = [config.batch(), config.block_in(), config.block_out()];
+        let each_step = 2.0 * shape.into_iter().map(|size| size as f64).product::<f64>();
+        let operations = each_step * gemm_steps as f64;
+        let gops = operations / timing.seconds(cycles.max(1)) / 1e9;
+        let peak_gops = each_step / timing.seconds(timing.gemm_step_cycles.into()) / 1e9;
+        Throughput { operations, gops, peak_gops, gemm_utilisation: (gops / peak_gops).min(1.0) }
+    }
+}
