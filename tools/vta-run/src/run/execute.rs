@@ -2,6 +2,7 @@
 
 use anyhow::Context;
 use vta_device_api::{Attributes, DeviceError, DeviceKind};
+use vta_hw_config::Core;
 use vta_isa::{Finding, Severity};
 use vta_job::{Job, Outcome, RunError, RunOptions};
 
@@ -13,11 +14,18 @@ use crate::status::Status;
 /// Runs `job`, which reports call `name`. A fault or a device's failure is part of the report; an
 /// error means that the job or the flags are unusable.
 pub(crate) fn execute(job: &Job, name: &str, args: &RunArgs) -> anyhow::Result<Executed> {
+    let narrowed = job
+        .is_timing_only()
+        .then(|| args.for_timing_only())
+        .transpose()
+        .context(name.to_owned())?;
+    let args = narrowed.as_ref().unwrap_or(args);
     let target = args.device.target.or_named(job.target()).name;
     let report = Report {
         job: name.into(),
         target,
         device: args.device.device.clone(),
+        timing_only: job.is_timing_only(),
         ..Report::default()
     };
     let mut executed = Executed { report, status: Status::Success, files: Vec::new() };
@@ -99,6 +107,11 @@ fn run_on(
     let mut options = args.device.options(job.config(), job.target());
     // The job is checked here instead, so that findings show its own addresses.
     options.checking = vta::Checking::Never;
+    let core = options.target.core;
+    if job.is_timing_only() {
+        // Its micro-ops are unknown, and their zeros would stop a hardware core for no reason.
+        options.target.core = Core::Reference;
+    }
     let device = vta::open(spec, &options)?;
     let attributes = device.attributes();
     if spec == args.device.device {
@@ -107,7 +120,7 @@ fn run_on(
     }
     let can_hang = attributes.kind != DeviceKind::Simulator;
     if check || can_hang {
-        let findings: Vec<Finding> = Vec::new(); // CHECK
+        let findings = job.check(if job.is_timing_only() { core } else { attributes.target.core });
         let refused = can_hang && !args.force && findings.iter().any(is_error);
         add_findings(report, findings);
         if refused {

@@ -17,6 +17,7 @@ pub(crate) use self::report::Executed;
 use crate::flags::{DeviceFlags, ModeFlag};
 use crate::output;
 use crate::status::Status;
+use crate::streams::PeekArgs;
 
 #[derive(Clone, Debug, clap::Args)]
 pub(crate) struct RunArgs {
@@ -49,6 +50,8 @@ pub(crate) struct RunArgs {
     /// Also run on this device, and compare the two results
     #[arg(long, value_name = "SPEC")]
     against: Option<String>,
+    #[command(flatten, next_help_heading = "Looking inside")]
+    peek: PeekArgs,
 }
 
 impl RunArgs {
@@ -68,7 +71,27 @@ impl RunArgs {
         if self.device.mode == ModeFlag::Timing && (self.out.is_some() || self.against.is_some()) {
             anyhow::bail!("--mode timing computes no results for --out or --against");
         }
+        if self.peek.is_wanted() && (self.out.is_some() || self.against.is_some() || self.check) {
+            anyhow::bail!(
+                "--dump takes the report's place, so not with --out, --against or --check"
+            );
+        }
         Ok(())
+    }
+
+    /// The flags for a job that has no data, such as an imported debug dump.
+    fn for_timing_only(&self) -> anyhow::Result<RunArgs> {
+        let wants_data = self.device.mode == ModeFlag::Functional
+            || self.out.is_some()
+            || self.against.is_some();
+        if wants_data || !self.is_simulated() {
+            anyhow::bail!(
+                "the job has no data, so it can only be checked, and timed on the simulator"
+            );
+        }
+        let mut args = self.clone();
+        (args.device.mode, args.check) = (ModeFlag::Timing, true);
+        Ok(args)
     }
 
     /// Shares the cores between jobs first, which scales better than threads within one.
@@ -86,6 +109,12 @@ impl RunArgs {
 
 pub(crate) fn run(mut args: RunArgs) -> anyhow::Result<Status> {
     args.validate()?;
+    if args.peek.is_wanted() {
+        let peek = |path: &PathBuf| args.peek.run(path, &args.device, args.json);
+        let statuses =
+            args.jobs.iter().map(|path| peek(path).unwrap_or_else(|error| output::fail(&error)));
+        return Ok(statuses.max().unwrap_or_default());
+    }
     let lanes = args.share_cores();
     let mut delivery = Delivery::new(&args);
     let work = |path: &Path| execute(&Job::load(path)?, &path.to_string_lossy(), &args);

@@ -20,6 +20,9 @@ pub(crate) struct Report {
     pub(crate) job: String,
     pub(crate) target: String,
     pub(crate) device: String,
+    /// Whether the job has no data, so that nothing was computed.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) timing_only: bool,
     pub(crate) cycles: Option<u64>,
     pub(crate) seconds: Option<f64>,
     pub(crate) host_seconds: Option<f64>,

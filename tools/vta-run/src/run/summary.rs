@@ -45,6 +45,11 @@ impl Display for Summary<'_> {
             "{}: {verdict} (target {}, device {})",
             report.job, report.target, report.device
         )?;
+        if report.timing_only {
+            f.write_str(
+                "\n  results   none: the job has no data, so it was only checked and timed",
+            )?;
+        }
         comparisons(f, "results", &report.outputs)?;
         if let Some(against) = &report.against {
             comparisons(f, "against", &against.outputs)?;

@@ -3,7 +3,6 @@
 mod check;
 mod example;
 mod isa;
-#[allow(dead_code)]
 mod peek;
 mod translate;
 
@@ -12,7 +11,6 @@ use std::path::Path;
 
 use anyhow::bail;
 
-#[allow(unused_imports)]
 pub(crate) use self::peek::PeekArgs;
 use crate::status::Status;
 
