@@ -13,25 +13,26 @@ pub(crate) struct Expired;
 /// instruction.
 #[derive(Clone, Debug)]
 pub(crate) struct Deadline {
+    pub(crate) timeout: Duration,
     at: Option<Instant>,
     work: u64,
 }
 
 impl Deadline {
     pub(crate) fn after(timeout: Duration) -> Deadline {
-        Deadline { at: Instant::now().checked_add(timeout), work: 0 }
+        Deadline { timeout, at: Instant::now().checked_add(timeout), work: 0 }
     }
 
     /// Accounts for `work` that is about to be done.
     #[inline]
-    pub(crate) fn spend(&mut self, work: usize) -> Result<(), Expired> {
+    pub(crate) fn spend(&mut self, work: u64) -> Result<(), Expired> {
         if self.work >= WORK_BETWEEN_LOOKS {
             if self.at.is_some_and(|at| Instant::now() >= at) {
                 return Err(Expired);
             }
             self.work = 0;
         }
-        self.work += work as u64;
+        self.work += work;
         Ok(())
     }
 }

@@ -92,13 +92,11 @@ impl Allocation for Block {
     }
 
     fn read(&self, offset: usize, into: &mut [u8]) -> Result<(), DeviceError> {
-        into.copy_from_slice(&self.bytes.lock()[offset..][..into.len()]);
-        Ok(())
+        self.bytes.read(offset, into)
     }
 
     fn write(&self, offset: usize, bytes: &[u8]) -> Result<(), DeviceError> {
-        self.bytes.lock()[offset..][..bytes.len()].copy_from_slice(bytes);
-        Ok(())
+        self.bytes.write(offset, bytes)
     }
 
     fn host_pointer(&self) -> Option<NonNull<u8>> {

@@ -4,44 +4,40 @@ use std::ops::Range;
 use std::time::Duration;
 
 use vta_device_api::{Completion, DeviceError};
-use vta_hw_config::{Config, Core, Scratchpad, Target};
-use vta_isa::cores::{Difference, Differences, Effect};
-use vta_isa::{
-    Codec, Counters, DeviceAddress, Finding, FindingKind, MemoryType, MicroOp, Operation,
-    PendingTokens, Schedule,
-};
+use vta_hw_config::{Config, Scratchpad, Target};
+use vta_isa::{DeviceAddress, Instruction, PendingTokens};
 use vta_timing::Model;
 
+use crate::control::{Control, Stream};
+use crate::datapath::Datapath;
 use crate::deadline::Deadline;
-use crate::micro_ops::{self, MicroOps};
+use crate::kernels::Kernels;
 use crate::plain::{self, Plain};
-use crate::scratchpads::{Packing, Scratchpads};
-use crate::{Memory, Mode, Options};
+use crate::{Memory, Mode, Options, order};
 
 /// A simulated VTA core. Scratchpads and unconsumed tokens last from one launch to the next; a
 /// launch that fails leaves no tokens.
 #[derive(Debug)]
 pub struct Engine {
-    plain: Plain,
-    options: Options,
-    codec: Codec,
+    mode: Mode,
+    max_steps: u64,
     model: Model,
     tokens: PendingTokens,
-    micro_ops: MicroOps,
-    pads: Scratchpads,
+    control: Control,
+    datapath: Datapath,
 }
 
 impl Engine {
     /// A core of this geometry that behaves and is timed as `target`, with zeroed scratchpads.
     pub fn new(config: Config, target: &Target, options: &Options) -> Result<Engine, DeviceError> {
+        let plain = Plain { config, core: target.core };
         Ok(Engine {
-            plain: Plain { config, core: target.core },
-            options: options.clone(),
-            codec: Codec::new(&config),
+            mode: options.mode,
+            max_steps: options.max_steps,
             model: Model::new(&config, target),
             tokens: PendingTokens::default(),
-            micro_ops: MicroOps::new(target.core),
-            pads: Scratchpads::new(&config, Packing::PLAIN),
+            control: Control::new(plain, options),
+            datapath: Datapath::new(plain, Kernels::named(options.kernel_set()?, &config)),
         })
     }
 
@@ -53,7 +49,7 @@ impl Engine {
         memory: &mut dyn Memory,
         timeout: Duration,
     ) -> Result<Completion, DeviceError> {
-        self.launch(stream, Some(address), None, memory, timeout)
+        self.launch(stream, address, None, memory, timeout)
     }
 
     /// Runs `stream` until the instruction at position `last` has run, and counts no cycles.
@@ -67,7 +63,7 @@ impl Engine {
         memory: &mut dyn Memory,
         timeout: Duration,
     ) -> Result<Completion, DeviceError> {
-        self.launch(stream, None, Some(last), memory, timeout)
+        self.launch(stream, DeviceAddress::default(), Some(last), memory, timeout)
     }
 
     /// The values of a scratchpad's `entries`, each row by row as [`Config::element_shape`] says.
@@ -78,7 +74,7 @@ impl Engine {
         scratchpad: Scratchpad,
         entries: Range<u32>,
     ) -> Result<Vec<i32>, DeviceError> {
-        let config = &self.plain.config;
+        let config = &self.datapath.plain.config;
         let depth = config.depth(scratchpad);
         if entries.end > depth {
             let cause = format!("{scratchpad} has entries 0 to {} only", depth - 1);
@@ -87,11 +83,12 @@ impl Engine {
         let entries = entries.start as usize..entries.end as usize;
         let pad = match scratchpad {
             Scratchpad::Uop => {
-                let words = entries.map(|entry| i32::from_le_bytes(self.micro_ops.get(entry)));
+                let words =
+                    entries.map(|entry| i32::from_le_bytes(self.control.micro_ops.get(entry)));
                 return Ok(words.collect());
             }
-            Scratchpad::Out => self.pads.get(self.plain.stored()),
-            _ => self.pads.get(scratchpad),
+            Scratchpad::Out => self.datapath.pads.get(self.datapath.plain.stored()),
+            _ => self.datapath.pads.get(scratchpad),
         };
         let mut values = vec![0; entries.len() * pad.entry_values];
         for (entry, values) in entries.zip(values.chunks_mut(pad.entry_values)) {
@@ -103,105 +100,51 @@ impl Engine {
 
     fn launch(
         &mut self,
-        stream: &[u8],
-        address: Option<DeviceAddress>,
+        bytes: &[u8],
+        address: DeviceAddress,
         last: Option<usize>,
         memory: &mut dyn Memory,
         timeout: Duration,
     ) -> Result<Completion, DeviceError> {
-        let mut deadline = Deadline::after(timeout);
-        let tokens = std::mem::take(&mut self.tokens);
-        let stream = self.codec.decode_stream(stream)?;
-        let Plain { config, core } = self.plain;
-        let computes = self.options.mode != Mode::Timing;
-        let steps = stream.iter().filter_map(|i| i.loops()).map(|loops| loops.steps());
-        let steps = steps.fold(0, u64::saturating_add);
-        if computes && steps > self.options.max_steps {
-            return Err(DeviceError::InvalidArgument(format!(
-                "the launch asks for {steps} steps, past the limit of {}",
-                self.options.max_steps
-            )));
+        let deadline = Deadline::after(timeout);
+        self.model.set_tokens(std::mem::take(&mut self.tokens));
+        let instructions = self.control.codec.decode_stream(bytes)?;
+        if self.mode != Mode::Timing {
+            self.check_steps(&instructions)?;
         }
-        let schedule = Schedule::of(&stream, tokens, None);
-        let mut completion = Completion::default();
-        let mut counters = Counters::default();
-        for &position in &schedule.order {
-            let instruction = &stream[position];
-            let fault = |kind, cause| Finding::new(kind, [position], cause).listed_from(&stream);
-            let overrun = |micro_ops: &[MicroOp]| match instruction.sram_overrun(&config, micro_ops)
-            {
-                Some(cause) => Err(fault(FindingKind::SramOutOfRange, cause)),
-                None => Ok(()),
-            };
-            overrun(&[])?;
-            let range = instruction.loops().filter(|loops| loops.steps() != 0);
-            let encoded = self.micro_ops.fetch(range.map_or(0..0, |loops| loops.micro_ops()));
-            let mut micro_ops: Vec<_> =
-                encoded.iter().map(|u| self.codec.decode_micro_op(u)).collect();
-            overrun(&micro_ops)?;
-            let met = Differences::of(instruction, &config, &micro_ops);
-            let found = |met: Difference| met.finding(core, [position]).listed_from(&stream);
-            if let Some(stop) = met.stopping(core) {
-                return Err(found(stop).into());
-            }
-            if completion.findings.is_empty() {
-                completion.findings.extend(
-                    met.iter().filter(|met| met.effect(core) == Effect::Differs).map(found),
-                );
-            }
-            if core == Core::Hls {
-                micro_ops =
-                    encoded.iter().map(|u| micro_ops::decode_with_narrow_src(u, &config)).collect();
-            }
-            counters.count(instruction, &config);
-            let outside = |cause| fault(FindingKind::DramOutOfRange, cause);
-            let mut outcome = Ok(());
-            match &instruction.operation {
-                Operation::Load(load) => {
-                    let load = plain::load_as_run_by(core, load);
-                    let rows = load.dram_rows(&config);
-                    let dram =
-                        rows.map_or(Ok(&[][..]), |rows| memory.readable(&rows)).map_err(outside)?;
-                    if load.memory == MemoryType::Uop {
-                        self.micro_ops.load(&load, dram);
-                    } else if computes {
-                        self.plain.load(&mut self.pads, &load, dram);
-                    }
-                }
-                Operation::Store(store) => {
-                    if let Some(rows) = store.dram_rows(&config) {
-                        let dram = memory.writable(&rows).map_err(outside)?;
-                        if computes {
-                            self.plain.store(&self.pads, store, dram);
-                        }
-                    }
-                }
-                Operation::Gemm(gemm) if computes => {
-                    outcome = self.plain.gemm(&mut self.pads, gemm, &micro_ops, &mut deadline)
-                }
-                Operation::Alu(alu) if computes => {
-                    outcome = self.plain.alu(&mut self.pads, alu, &micro_ops, &mut deadline)
-                }
-                _ => {}
-            }
-            outcome.map_err(|_| DeviceError::LaunchTimedOut {
-                timeout,
-                detail: format!("it was at instruction {position}"),
-            })?;
-            if last == Some(position) {
-                completion.counters = Some(counters);
-                return Ok(completion);
-            }
+        let mut schedule =
+            order::schedule(&instructions, address, &self.model, self.datapath.plain.core);
+        let stop = last.and_then(|last| schedule.order.iter().position(|&ran| ran == last));
+        if let Some(stop) = stop {
+            schedule.order.truncate(stop + 1);
+            schedule.fault = None;
         }
+
+        let stream = Stream { instructions: &instructions, encoded: bytes.as_chunks().0 };
+        let mut completion =
+            self.control.run(stream, &schedule.order, &mut self.datapath, memory, deadline)?;
         if let Some(fault) = schedule.fault {
             return Err(fault.into());
         }
-        if let Some(address) = address.filter(|_| self.options.mode != Mode::Functional) {
-            self.model.set_tokens(tokens);
-            completion.cycles = Some(self.model.cycles(&stream, address)?);
+        if last.is_none() && self.mode != Mode::Functional {
+            completion.cycles = Some(self.model.cycles(&instructions, address)?);
         }
-        self.tokens = schedule.tokens;
-        completion.counters = Some(counters);
+        if stop.is_none() {
+            self.tokens = schedule.tokens;
+        }
         Ok(completion)
+    }
+
+    fn check_steps(&self, stream: &[Instruction]) -> Result<(), DeviceError> {
+        let nests = stream.iter().filter_map(Instruction::loops);
+        let steps = nests.map(|loops| loops.steps()).fold(0, u64::saturating_add);
+        if steps > self.max_steps {
+            return Err(DeviceError::InvalidArgument(format!(
+                "the launch asks for {steps} GEMM and ALU steps, past the limit of {}: raise the \
+                 limit on steps, or count cycles only",
+                self.max_steps
+            )));
+        }
+        Ok(())
     }
 }

@@ -15,16 +15,24 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod batch;
+mod control;
+mod datapath;
 mod deadline;
 mod device;
 mod engine;
+mod findings;
+mod kernels;
 mod memory;
 mod micro_ops;
+mod nest;
 mod options;
+mod order;
 mod plain;
+mod runs;
 mod scratchpads;
 
 pub use device::open;
 pub use engine::Engine;
 pub use memory::{Buffers, Memory};
-pub use options::{Mode, Options};
+pub use options::{Mode, Options, kernel_sets};

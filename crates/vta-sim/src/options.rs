@@ -3,6 +3,19 @@
 use std::fmt;
 use std::str::FromStr;
 
+use vta_device_api::DeviceError;
+
+use crate::kernels;
+
+const KERNELS_VARIABLE: &str = "VTA_SIM_KERNELS";
+
+/// The names of the sets of kernels that this host can run, the fastest first.
+///
+/// The last is `plain`, the slow version that defines what each instruction does.
+pub fn kernel_sets() -> Vec<&'static str> {
+    kernels::supported().map(|set| set.name).chain(["plain"]).collect()
+}
+
 /// What a simulated device works out.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Mode {
@@ -46,10 +59,37 @@ pub struct Options {
     /// The most GEMM and ALU steps that it computes for one launch, 2^36 by default. A launch that
     /// asks for more is refused at once. [`Mode::Timing`] computes none and so has no limit.
     pub max_steps: u64,
+    /// One of [`kernel_sets`]. Without it, the environment variable `VTA_SIM_KERNELS` chooses, and
+    /// without that the fastest is used. Results and cycles do not depend on it.
+    pub kernels: Option<String>,
 }
 
 impl Default for Options {
     fn default() -> Options {
-        Options { mode: Mode::Full, threads: 0, memory_bytes: 1 << 32, max_steps: 1 << 36 }
+        Options {
+            mode: Mode::Full,
+            threads: 0,
+            memory_bytes: 1 << 32,
+            max_steps: 1 << 36,
+            kernels: None,
+        }
+    }
+}
+
+impl Options {
+    /// The name of the set of kernels that a device with these options uses.
+    pub fn kernel_set(&self) -> Result<&'static str, DeviceError> {
+        let sets = kernel_sets();
+        let variable = || Some(std::env::var_os(KERNELS_VARIABLE)?.to_string_lossy().into_owned());
+        let asked = self.kernels.clone().or_else(variable).unwrap_or_default();
+        let name = asked.trim().replace('_', "-");
+        let chosen = sets.iter().find(|set| name.is_empty() || set.eq_ignore_ascii_case(&name));
+        chosen.copied().ok_or_else(|| {
+            let origin = if self.kernels.is_some() { "" } else { ", which VTA_SIM_KERNELS names" };
+            DeviceError::InvalidArgument(format!(
+                "this host cannot run the kernels `{asked}`{origin}: give one of {}",
+                sets.join(", ")
+            ))
+        })
     }
 }

@@ -196,7 +196,7 @@ impl Plain {
         let [mut inp, mut wgt, mut acc] =
             [&pads.inp, &pads.wgt, &pads.acc].map(|pad| vec![0; pad.entry_values]);
         for step in steps(gemm.loops, micro_ops) {
-            deadline.spend(acc.len() * block_in)?;
+            deadline.spend(acc.len() as u64 * block_in as u64)?;
             let MicroOp { dst, src, wgt: weights } = step.micro_op;
             let dst = self.entry(Scratchpad::Acc, dst, step.offset(gemm.dst));
             if gemm.reset && self.core != Core::Hls {
@@ -242,7 +242,7 @@ impl Plain {
         };
         let mut previous_dst = None;
         for step in steps(alu.loops, micro_ops) {
-            deadline.spend(left.len())?;
+            deadline.spend(left.len() as u64)?;
             let dst = self.entry(Scratchpad::Acc, step.micro_op.dst, step.offset(alu.dst));
             let src_offset = step.offset(alu.src) % src_offsets;
             let src = self.entry(Scratchpad::Acc, step.micro_op.src, src_offset);

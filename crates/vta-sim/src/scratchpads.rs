@@ -27,6 +27,8 @@ pub(crate) struct Packing {
 impl Packing {
     /// One value in a word, in the order of DRAM.
     pub(crate) const PLAIN: Packing = Packing { per_word: 1, unsigned_inp: false, panel: 1 };
+    /// Four zeros, each with 128 added.
+    pub(crate) const UNSIGNED_ZERO: i32 = i32::from_le_bytes([0x80; 4]);
 }
 
 /// One scratchpad. It holds the entries up to the highest that was touched.
@@ -60,7 +62,7 @@ impl Pad {
             columns,
             per_word,
             panel,
-            zero: if unsigned { i32::from_le_bytes([0x80; 4]) } else { 0 },
+            zero: if unsigned { Packing::UNSIGNED_ZERO } else { 0 },
         }
     }
 
@@ -81,6 +83,11 @@ impl Pad {
     #[inline]
     pub(crate) fn words_mut(&mut self) -> &mut [i32] {
         bytemuck::cast_slice_mut(&mut self.lines)
+    }
+
+    #[inline]
+    pub(crate) fn entries(&self, entries: Range<usize>) -> &[i32] {
+        &self.words()[entries.start * self.entry_words..entries.end * self.entry_words]
     }
 
     #[inline]

@@ -1,0 +1,221 @@
+//! Computes tensor data: by a vector kernel where one follows the core, else by the plain version.
+
+use vta_hw_config::{Core, Scratchpad};
+use vta_isa::{Gemm, MicroOp, Operation, Transfer};
+
+use crate::Memory;
+use crate::batch::{Batch, Work};
+use crate::deadline::{Deadline, Expired};
+use crate::kernels::{Elementwise, Function, Kernels, Plan, Sweep};
+use crate::nest::{Method, Nest, Nests};
+use crate::plain::{self, Plain};
+use crate::scratchpads::{Packing, Scratchpads};
+
+/// Why a task that had passed its checks was not done.
+#[derive(Debug)]
+pub(crate) enum Failure {
+    Expired,
+    Dram(String),
+}
+
+impl From<Expired> for Failure {
+    fn from(_: Expired) -> Failure {
+        Failure::Expired
+    }
+}
+
+/// The scratchpads of tensor data, and the kernels that they are laid out for.
+#[derive(Debug)]
+pub(crate) struct Datapath {
+    pub(crate) plain: Plain,
+    pub(crate) kernels: Option<Kernels>,
+    pub(crate) pads: Scratchpads,
+}
+
+impl Datapath {
+    pub(crate) fn new(plain: Plain, kernels: Option<Kernels>) -> Datapath {
+        let packing = kernels.as_ref().map_or(Packing::PLAIN, Kernels::packing);
+        Datapath { plain, kernels, pads: Scratchpads::new(&plain.config, packing) }
+    }
+
+    /// Makes all entries exist that a batch touches.
+    pub(crate) fn prepare_for(&mut self, batch: &Batch) {
+        for scratchpad in [Scratchpad::Inp, Scratchpad::Wgt, Scratchpad::Acc] {
+            self.pads.get_mut(scratchpad).reach(batch.extents[scratchpad as usize]);
+        }
+        self.pads.get_mut(self.plain.stored()).reach(batch.extents[Scratchpad::Acc as usize]);
+    }
+
+    /// Does a batch's tasks in order, or gives the position of the one that failed.
+    pub(crate) fn run(
+        &mut self,
+        batch: &Batch,
+        nests: &Nests,
+        memory: &mut dyn Memory,
+        deadline: &mut Deadline,
+    ) -> Result<(), (usize, Failure)> {
+        self.prepare_for(batch);
+        let config = self.plain.config;
+        batch.tasks.iter().try_for_each(|task| {
+            let mut attempt = || match &task.work {
+                Work::Load(load) => {
+                    let dram = load.dram_rows(&config).map(|rows| memory.readable(&rows));
+                    Ok(self.load(
+                        load,
+                        dram.unwrap_or(Ok(&[])).map_err(Failure::Dram)?,
+                        deadline,
+                    )?)
+                }
+                Work::Store(store) => {
+                    let dram = store.dram_rows(&config).map(|rows| memory.writable(&rows));
+                    Ok(self.store(
+                        store,
+                        dram.unwrap_or(Ok(&mut [])).map_err(Failure::Dram)?,
+                        deadline,
+                    )?)
+                }
+                &Work::Nest { index, feeds_out } => {
+                    Ok(self.nest(nests, index, feeds_out, deadline)?)
+                }
+            };
+            attempt().map_err(|failure| (task.position, failure))
+        })
+    }
+
+    /// `dram` begins at the first element.
+    #[inline]
+    pub(crate) fn load(
+        &mut self,
+        load: &Transfer,
+        dram: &[u8],
+        deadline: &mut Deadline,
+    ) -> Result<(), Expired> {
+        let entry_values = self.pads.get(load.memory.scratchpad()).entry_values;
+        deadline.spend((plain::entries_of(load).len() * entry_values) as u64)?;
+        match &self.kernels {
+            Some(kernels) if kernels.can_load(load) => kernels.load(&mut self.pads, load, dram),
+            _ => self.plain.load(&mut self.pads, load, dram),
+        }
+        Ok(())
+    }
+
+    /// `dram` begins at the first element.
+    #[inline]
+    pub(crate) fn store(
+        &self,
+        store: &Transfer,
+        dram: &mut [u8],
+        deadline: &mut Deadline,
+    ) -> Result<(), Expired> {
+        deadline.spend(store.elements() * self.pads.acc.entry_values as u64)?;
+        match &self.kernels {
+            Some(kernels) => kernels.store(self.pads.get(self.plain.stored()), store, dram),
+            None => self.plain.store(&self.pads, store, dram),
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub(crate) fn nest(
+        &mut self,
+        nests: &Nests,
+        index: usize,
+        feeds_out: bool,
+        deadline: &mut Deadline,
+    ) -> Result<(), Expired> {
+        let Datapath { plain, kernels, pads } = self;
+        let nest = nests.get(index);
+        let micro_ops = nests.micro_ops(nest);
+        let has_vectors = pads.acc.entry_values >= Elementwise::LEAST_VALUES;
+        let writes_each_once = || {
+            nests.written(nest).iter().map(|run| run.len() as u64).sum::<u64>()
+                == nest.loops.steps()
+        };
+        if let Some(kernels) = kernels {
+            let mut steps = Steps { plain, kernels, pads, nests, nest, micro_ops, deadline };
+            match &nest.method {
+                Method::Gemm(gemm) => return steps.gemm(gemm).map(|()| steps.copy_out(feeds_out)),
+                _ if !has_vectors => {}
+                Method::Alu(work) => return steps.alu(work).map(|()| steps.copy_out(feeds_out)),
+                Method::Reset(gemm) if !feeds_out || plain.core != Core::Hls => {
+                    return steps.reset(gemm).map(|()| steps.copy_out(feeds_out));
+                }
+                // The HLS core leaves in OUT the sums that it would have made without the reset.
+                Method::Reset(gemm) if writes_each_once() => {
+                    steps.gemm(gemm)?;
+                    steps.copy_out(true);
+                    return steps.reset(gemm);
+                }
+                Method::Reset(_) | Method::Plain => {}
+            }
+        }
+        match &nest.operation {
+            Operation::Gemm(gemm) => plain.gemm(pads, gemm, micro_ops, deadline),
+            Operation::Alu(alu) => plain.alu(pads, alu, micro_ops, deadline),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// One nest on its way through the vector kernels.
+struct Steps<'a> {
+    plain: &'a Plain,
+    kernels: &'a Kernels,
+    pads: &'a mut Scratchpads,
+    nests: &'a Nests,
+    nest: &'a Nest,
+    micro_ops: &'a [MicroOp],
+    deadline: &'a mut Deadline,
+}
+
+impl Steps<'_> {
+    fn gemm(&mut self, gemm: &Gemm) -> Result<(), Expired> {
+        let Steps { plain, kernels, nest, micro_ops, .. } = *self;
+        let products = self.pads.acc.entry_values as u64 * plain.config.block_in() as u64;
+        if nest.plan.get().is_some() || Plan::pays(gemm, nest.uses) {
+            let plan = nest.plan.get_or_init(|| Box::new(kernels.plan(gemm, micro_ops)));
+            for round in plan.rounds() {
+                self.deadline.spend(plan.steps_in_round() as u64 * products)?;
+                kernels.planned_gemm(self.pads, plan, round);
+            }
+        } else {
+            Sweep::try_each(&gemm.loops, |sweep| {
+                self.deadline.spend((sweep.rounds() * micro_ops.len()) as u64 * products)?;
+                kernels.gemm(self.pads, gemm, sweep, micro_ops);
+                Ok(())
+            })?;
+        }
+        // Wrapping once at the end is the same as wrapping at every step.
+        let bits = plain.config.value_bits(Scratchpad::Acc);
+        if bits < 32 {
+            for run in self.nests.written(nest) {
+                let sums = self.pads.acc.entries_mut(run.clone());
+                sums.iter_mut().for_each(|sum| *sum = plain::wrap(*sum, bits));
+            }
+        }
+        Ok(())
+    }
+
+    fn alu(&mut self, work: &Elementwise) -> Result<(), Expired> {
+        let values = (self.micro_ops.len() * self.pads.acc.entry_values) as u64;
+        Sweep::try_each(&self.nest.loops, |sweep| {
+            self.deadline.spend(sweep.rounds() as u64 * values)?;
+            self.kernels.alu(&mut self.pads.acc, work, sweep, self.micro_ops);
+            Ok(())
+        })
+    }
+
+    fn reset(&mut self, gemm: &Gemm) -> Result<(), Expired> {
+        let Gemm { dst, src, .. } = *gemm;
+        self.alu(&Elementwise { function: Function::Zero, immediate: None, dst, src, bits: 32 })
+    }
+
+    fn copy_out(&mut self, feeds_out: bool) {
+        if feeds_out {
+            let Scratchpads { acc, out, .. } = self.pads;
+            for run in self.nests.written(self.nest) {
+                out.entries_mut(run.clone()).copy_from_slice(acc.entries(run.clone()));
+            }
+        }
+    }
+}

@@ -1,0 +1,315 @@
+//! The GEMM kernel, written once over the [`Lanes`] of an instruction set.
+//!
+//! A tile keeps `R` rows of `V` vectors of sums in registers. For each word of the dot product it
+//! loads the `V` vectors of weights once, and multiplies them by one broadcast word of each row.
+#![expect(clippy::needless_range_loop, reason = "constant ranges unroll into registers")]
+
+use vta_hw_config::{Config, Scratchpad};
+use vta_isa::{Gemm, MicroOp};
+
+use super::lanes::Lanes;
+use super::plan::{Row, Term};
+use super::{Plan, Sweep};
+use crate::scratchpads::{Packing, Scratchpads};
+
+/// Packs int8 weights, in rows of a given multiple of 16 bytes, into words.
+pub(super) type PackBytes = unsafe fn(&[u8], usize, &mut [i32]);
+
+/// One tiling of one kind of [`Lanes`]. Its functions need the host to support them, and a
+/// [`Shape`] that this kernel gave for a geometry that it suits.
+#[derive(Debug)]
+pub(super) struct GemmKernel {
+    pub(super) packing: Packing,
+    pub(super) term_words: usize,
+    pub(super) stepwise: unsafe fn(&Shape, &mut Scratchpads, &Gemm, &Sweep, &[MicroOp]),
+    pub(super) planned: unsafe fn(&mut Scratchpads, &Plan, [usize; 3]),
+    pub(super) pack_bytes: Option<PackBytes>,
+}
+
+/// Makes the [`GemmKernel`] whose tiles have at most `rows` rows of `vectors` vectors.
+macro_rules! gemm_kernel {
+    ($lanes:ty, rows: $rows:literal, vectors: $vectors:literal, pack_bytes: $pack:expr
+        $(, features: $features:literal)?) => {{
+        use $crate::kernels::gemm::{self, GemmKernel, Shape};
+        use $crate::kernels::{Plan, Sweep};
+        use $crate::scratchpads::{Packing, Scratchpads};
+        use vta_isa::{Gemm, MicroOp};
+
+        $(#[target_feature(enable = $features)])?
+        unsafe fn stepwise(
+            shape: &Shape,
+            pads: &mut Scratchpads,
+            instruction: &Gemm,
+            sweep: &Sweep,
+            micro_ops: &[MicroOp],
+        ) {
+            // SAFETY: the caller vouches for the host and the shape.
+            unsafe { gemm::stepwise::<$lanes, $vectors>(shape, pads, instruction, sweep, micro_ops) }
+        }
+        $(#[target_feature(enable = $features)])?
+        unsafe fn planned(pads: &mut Scratchpads, plan: &Plan, round: [usize; 3]) {
+            // SAFETY: the caller vouches for the host and the shape.
+            unsafe { gemm::planned::<$lanes, $rows, $vectors>(pads, plan, round) }
+        }
+        let packing = Packing {
+            per_word: <$lanes>::PER_WORD,
+            unsigned_inp: <$lanes>::UNSIGNED_INP,
+            panel: <$lanes>::COUNT * $vectors,
+        };
+        GemmKernel { packing, term_words: <$lanes>::TERM_WORDS, stepwise, planned, pack_bytes: $pack }
+    }};
+}
+pub(super) use gemm_kernel;
+
+impl GemmKernel {
+    pub(super) fn suits(&self, config: &Config) -> bool {
+        let Packing { per_word, panel, .. } = self.packing;
+        let bits = config.value_bits(Scratchpad::Inp).max(config.value_bits(Scratchpad::Wgt));
+        bits as usize * per_word <= 32
+            && config.block_out().is_multiple_of(panel)
+            && config.block_in().is_multiple_of(per_word * self.term_words)
+    }
+
+    pub(super) fn shape(&self, config: &Config) -> Shape {
+        Shape {
+            batch: config.batch(),
+            block_out: config.block_out(),
+            row_words: config.block_in() / self.packing.per_word,
+            panel: self.packing.panel,
+            term_words: self.term_words,
+        }
+    }
+}
+
+/// A geometry in one kernel's words.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Shape {
+    pub(super) batch: usize,
+    /// A multiple of `panel`.
+    pub(super) block_out: usize,
+    /// Words in a row of INP: a multiple of `term_words`.
+    pub(super) row_words: usize,
+    pub(super) panel: usize,
+    pub(super) term_words: usize,
+}
+
+impl Shape {
+    /// Words in an entry of ACC, INP and WGT.
+    #[inline]
+    pub(super) fn entry_words(&self) -> [usize; 3] {
+        let Shape { batch, block_out, row_words, .. } = *self;
+        [batch * block_out, batch * row_words, block_out * row_words]
+    }
+}
+
+/// Where the offsets of rows and terms count from.
+#[derive(Clone, Copy)]
+struct Origin {
+    acc: *mut i32,
+    inp: *const i32,
+    wgt: *const i32,
+}
+
+impl Origin {
+    /// Panics unless the scratchpads have `extents` words from these entries on.
+    #[inline(always)]
+    fn checked(
+        pads: &mut Scratchpads,
+        shape: &Shape,
+        at: [usize; 3],
+        extents: [usize; 3],
+    ) -> Origin {
+        let words = shape.entry_words();
+        let range = |nth: usize| at[nth] * words[nth]..at[nth] * words[nth] + extents[nth];
+        Origin {
+            acc: pads.acc.words_mut()[range(0)].as_mut_ptr(),
+            inp: pads.inp.words()[range(1)].as_ptr(),
+            wgt: pads.wgt.words()[range(2)].as_ptr(),
+        }
+    }
+
+    /// The origin of the panel that starts at output `column`.
+    #[inline(always)]
+    fn panel(self, shape: &Shape, column: usize) -> Origin {
+        let wgt = self.wgt.wrapping_add(column * shape.row_words);
+        Origin { acc: self.acc.wrapping_add(column), wgt, ..self }
+    }
+}
+
+/// What sums start from: minus the products of the weights with the offset of unsigned inputs.
+///
+/// # Safety
+/// The host supports `L`, and the terms lie inside WGT.
+#[inline(always)]
+unsafe fn start<L: Lanes, const V: usize>(origin: Origin, terms: &[Term]) -> [L::Sums; V] {
+    // SAFETY: as the caller vouches.
+    unsafe {
+        let mut start = [L::zero(); V];
+        if L::UNSIGNED_INP {
+            let offset = L::splat(Packing::UNSIGNED_ZERO);
+            for term in terms {
+                let wgt = origin.wgt.add(term.wgt as usize);
+                for vector in 0..V {
+                    let mut sums = L::zero();
+                    for word in 0..L::TERM_WORDS {
+                        sums =
+                            L::dot(sums, offset, L::load(wgt.add((word * V + vector) * L::COUNT)));
+                    }
+                    start[vector] = L::subtract(start[vector], sums);
+                }
+            }
+        }
+        start
+    }
+}
+
+/// Adds every term to the first `R` rows, in one panel.
+///
+/// # Safety
+/// The host supports `L`, and the rows and terms lie inside the scratchpads.
+#[inline(always)]
+unsafe fn tile<L: Lanes, const R: usize, const V: usize>(
+    origin: Origin,
+    rows: &[Row],
+    terms: &[Term],
+    start: [L::Sums; V],
+) {
+    let rows = &rows[..R];
+    let mut inputs = [origin.inp; R];
+    let mut sums = [start; R];
+    // SAFETY: as the caller vouches.
+    unsafe {
+        for row in 0..R {
+            inputs[row] = origin.inp.add(rows[row].inp as usize);
+        }
+        for term in terms {
+            let wgt = origin.wgt.add(term.wgt as usize);
+            for word in 0..L::TERM_WORDS {
+                let mut weights = [L::splat(0); V];
+                for vector in 0..V {
+                    weights[vector] = L::load(wgt.add((word * V + vector) * L::COUNT));
+                }
+                for row in 0..R {
+                    let inp = L::splat(*inputs[row].add(term.inp as usize + word));
+                    for vector in 0..V {
+                        sums[row][vector] = L::dot(sums[row][vector], inp, weights[vector]);
+                    }
+                }
+            }
+        }
+        for row in 0..R {
+            let acc = origin.acc.add(rows[row].acc as usize);
+            for vector in 0..V {
+                L::add_to(acc.add(vector * L::COUNT), sums[row][vector]);
+            }
+        }
+    }
+}
+
+/// Runs a round of a plan in tiles of at most `R` rows.
+///
+/// # Safety
+/// The host supports `L`, and the plan's shape is that of `L` and `V`.
+#[inline(always)]
+pub(super) unsafe fn planned<L: Lanes, const R: usize, const V: usize>(
+    pads: &mut Scratchpads,
+    plan: &Plan,
+    round: [usize; 3],
+) {
+    let shape = plan.shape();
+    let origin = Origin::checked(pads, &shape, round, plan.extents());
+    for (all_rows, terms) in plan.blocks() {
+        // Tiles of nearly equal height: a low one waits for its own sums.
+        let tiles = all_rows.len().div_ceil(R);
+        let (height, taller) = (all_rows.len() / tiles, all_rows.len() % tiles);
+        for panel in 0..shape.block_out / (V * L::COUNT) {
+            let origin = origin.panel(&shape, panel * V * L::COUNT);
+            // SAFETY: the plan's extents cover its terms in every panel, and were checked.
+            let start = unsafe { start::<L, V>(origin, terms) };
+            let mut rows = all_rows;
+            for nth in 0..tiles {
+                let height = height + usize::from(nth < taller);
+                macro_rules! by_height {
+                    ($($height:literal)*) => {
+                        match height {
+                            $($height if const { $height <= R } => {
+                                // SAFETY: the extents cover the plan's rows too.
+                                unsafe { tile::<L, $height, V>(origin, rows, terms, start) }
+                            })*
+                            _ => unreachable!("no kernel has taller tiles"),
+                        }
+                    };
+                }
+                by_height!(1 2 3 4 5 6 7 8 9 10 11 12 13 14);
+                rows = &rows[height..];
+            }
+        }
+    }
+}
+
+/// Runs steps one by one, for instructions too small to repay a plan.
+///
+/// # Safety
+/// The host supports `L`, and the shape is that of `L` and `V`.
+#[inline(always)]
+pub(super) unsafe fn stepwise<L: Lanes, const V: usize>(
+    shape: &Shape,
+    pads: &mut Scratchpads,
+    gemm: &Gemm,
+    sweep: &Sweep,
+    micro_ops: &[MicroOp],
+) {
+    let usual = Shape { batch: 1, block_out: 16, row_words: 16 / L::PER_WORD, ..*shape };
+    // SAFETY: as the caller vouches.
+    unsafe {
+        if *shape == usual {
+            // The same code, but with constants that unroll its loops.
+            steps::<L, V>(&usual, pads, gemm, sweep, micro_ops);
+        } else {
+            steps::<L, V>(shape, pads, gemm, sweep, micro_ops);
+        }
+    }
+}
+
+/// # Safety
+/// As for [`stepwise`].
+#[inline(always)]
+#[expect(clippy::cast_possible_truncation, reason = "an entry has under 2^32 words")]
+unsafe fn steps<L: Lanes, const V: usize>(
+    shape: &Shape,
+    pads: &mut Scratchpads,
+    gemm: &Gemm,
+    sweep: &Sweep,
+    micro_ops: &[MicroOp],
+) {
+    let panel_width = V * L::COUNT;
+    for outer in sweep.outer.clone() {
+        for inner in sweep.inner.clone() {
+            let [dst, src, wgt] = [gemm.dst, gemm.src, gemm.wgt]
+                .map(|factors| outer * factors.outer as usize + inner * factors.inner as usize);
+            for micro_op in micro_ops {
+                let entries = [
+                    dst + micro_op.dst.0 as usize,
+                    src + micro_op.src.0 as usize,
+                    wgt + micro_op.wgt.0 as usize,
+                ];
+                let origin = Origin::checked(pads, shape, entries, shape.entry_words());
+                for panel in 0..shape.block_out / panel_width {
+                    let origin = origin.panel(shape, panel * panel_width);
+                    for word in (0..shape.row_words / L::TERM_WORDS).map(|nth| nth * L::TERM_WORDS)
+                    {
+                        let term = [Term { inp: word as u32, wgt: (word * panel_width) as u32 }];
+                        // SAFETY: the term lies inside the entries, which were checked.
+                        let start = unsafe { start::<L, V>(origin, &term) };
+                        for row in 0..shape.batch {
+                            let (acc, inp) = (row * shape.block_out, row * shape.row_words);
+                            let row = [Row { acc: acc as u32, inp: inp as u32 }];
+                            // SAFETY: so does the row.
+                            unsafe { tile::<L, 1, V>(origin, &row, &term, start) }
+                        }
+                    }
+                }
+            }
+        }
+    }
+}

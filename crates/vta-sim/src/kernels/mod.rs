@@ -1,0 +1,166 @@
+//! Vector kernels, chosen at run time for the host and the geometry.
+//!
+//! A GEMM kernel multiplies 32-bit words that hold one, two or four values (see [`Packing`]), so
+//! one tiling serves every instruction set. The ALU and transfer kernels are safe code that is
+//! compiled once for each instruction set.
+#![expect(unsafe_code, reason = "SIMD kernels")]
+
+mod alu;
+#[cfg(all(target_arch = "aarch64", target_endian = "little"))]
+mod arm;
+mod gemm;
+mod lanes;
+mod plan;
+mod portable;
+mod sweep;
+mod transfer;
+#[cfg(target_arch = "x86_64")]
+mod x86;
+
+use vta_hw_config::{Config, Scratchpad};
+use vta_isa::{Gemm, MemoryType, MicroOp, Transfer};
+
+pub(crate) use self::alu::{Elementwise, Function};
+use self::gemm::{GemmKernel, Shape};
+pub(crate) use self::plan::Plan;
+pub(crate) use self::sweep::Sweep;
+use crate::scratchpads::{Packing, Pad, Scratchpads};
+
+/// The kernels for one instruction set. Its functions need `is_supported` to hold.
+#[derive(Debug)]
+pub(crate) struct KernelSet {
+    pub(crate) name: &'static str,
+    is_supported: fn() -> bool,
+    /// The best first.
+    gemm: &'static [&'static GemmKernel],
+    loops: &'static VectorLoops,
+}
+
+/// The kernels that the compiler vectorises.
+#[derive(Debug)]
+struct VectorLoops {
+    alu: unsafe fn(&mut Pad, &Elementwise, &Sweep, &[MicroOp]),
+    load: unsafe fn(&Kernels, &mut Pad, &Transfer, &[u8]),
+    store: unsafe fn(&Kernels, &Pad, &Transfer, &mut [u8]),
+}
+
+/// Compiles the [`VectorLoops`] with some target features.
+macro_rules! vector_loops {
+    ($($features:literal)?) => {{
+        use $crate::kernels::{Elementwise, Kernels, Sweep, VectorLoops, alu, transfer};
+        use $crate::scratchpads::Pad;
+        use vta_isa::{MicroOp, Transfer};
+
+        $(#[target_feature(enable = $features)])?
+        fn run_alu(acc: &mut Pad, work: &Elementwise, sweep: &Sweep, micro_ops: &[MicroOp]) {
+            alu::run(acc, work, sweep, micro_ops);
+        }
+        $(#[target_feature(enable = $features)])?
+        fn run_load(kernels: &Kernels, pad: &mut Pad, load: &Transfer, dram: &[u8]) {
+            transfer::load(kernels, pad, load, dram);
+        }
+        $(#[target_feature(enable = $features)])?
+        fn run_store(kernels: &Kernels, pad: &Pad, store: &Transfer, dram: &mut [u8]) {
+            transfer::store(kernels, pad, store, dram);
+        }
+        VectorLoops { alu: run_alu, load: run_load, store: run_store }
+    }};
+}
+use vector_loops;
+
+/// The best first.
+static SETS: &[&KernelSet] = &[
+    #[cfg(target_arch = "x86_64")]
+    &x86::AVX512_VNNI,
+    #[cfg(target_arch = "x86_64")]
+    &x86::AVX_VNNI,
+    #[cfg(target_arch = "x86_64")]
+    &x86::AVX2,
+    #[cfg(all(target_arch = "aarch64", target_endian = "little"))]
+    &arm::SDOT,
+    #[cfg(all(target_arch = "aarch64", target_endian = "little"))]
+    &arm::NEON,
+    #[cfg(target_endian = "little")]
+    &portable::PORTABLE,
+];
+
+/// The sets that this host can run, the best first.
+pub(crate) fn supported() -> impl Iterator<Item = &'static KernelSet> {
+    SETS.iter().copied().filter(|set| (set.is_supported)())
+}
+
+/// The kernels for one geometry, all of which this host can run.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Kernels {
+    config: Config,
+    shape: Shape,
+    gemm: &'static GemmKernel,
+    loops: &'static VectorLoops,
+}
+
+impl Kernels {
+    /// The kernels of the set called `name`, if this host can run it.
+    pub(crate) fn named(name: &str, config: &Config) -> Option<Kernels> {
+        let set = supported().find(|set| set.name == name)?;
+        let mut candidates = set.gemm.iter().chain(portable::PORTABLE.gemm);
+        let gemm = *candidates.find(|kernel| kernel.suits(config))?;
+        Some(Kernels { config: *config, shape: gemm.shape(config), gemm, loops: set.loops })
+    }
+
+    pub(crate) fn packing(&self) -> Packing {
+        self.gemm.packing
+    }
+
+    /// `dram` begins at the first element.
+    pub(crate) fn load(&self, pads: &mut Scratchpads, load: &Transfer, dram: &[u8]) {
+        // SAFETY: `named` takes only sets that the host supports.
+        unsafe { (self.loops.load)(self, pads.get_mut(load.memory.scratchpad()), load, dram) }
+    }
+
+    /// Whether [`load`](Self::load) handles this: it widens values, but does not cut them.
+    pub(crate) fn can_load(&self, load: &Transfer) -> bool {
+        load.memory != MemoryType::Acc8 || self.config.value_bits(Scratchpad::Acc) >= 8
+    }
+
+    /// `dram` begins at the first element.
+    pub(crate) fn store(&self, pad: &Pad, store: &Transfer, dram: &mut [u8]) {
+        // SAFETY: `named` takes only sets that the host supports.
+        unsafe { (self.loops.store)(self, pad, store, dram) }
+    }
+
+    /// Runs steps of an ALU instruction or a reset, in their order.
+    pub(crate) fn alu(
+        &self,
+        acc: &mut Pad,
+        work: &Elementwise,
+        sweep: &Sweep,
+        micro_ops: &[MicroOp],
+    ) {
+        // SAFETY: `named` takes only sets that the host supports.
+        unsafe { (self.loops.alu)(acc, work, sweep, micro_ops) }
+    }
+
+    /// Runs steps of a GEMM one by one, wrapping at 32 bits.
+    pub(crate) fn gemm(
+        &self,
+        pads: &mut Scratchpads,
+        gemm: &Gemm,
+        sweep: &Sweep,
+        micro_ops: &[MicroOp],
+    ) {
+        // SAFETY: `named` takes only sets that the host supports, and the shape is this kernel's.
+        unsafe { (self.gemm.stepwise)(&self.shape, pads, gemm, sweep, micro_ops) }
+    }
+
+    /// Orders a GEMM's steps for this kernel.
+    pub(crate) fn plan(&self, gemm: &Gemm, micro_ops: &[MicroOp]) -> Plan {
+        Plan::new(self.shape, gemm, micro_ops)
+    }
+
+    /// Runs one of a plan's [rounds](Plan::rounds), wrapping at 32 bits.
+    pub(crate) fn planned_gemm(&self, pads: &mut Scratchpads, plan: &Plan, round: [usize; 3]) {
+        assert!(plan.shape() == self.shape, "a plan is run by the kernel that made it");
+        // SAFETY: `named` takes only sets that the host supports, and the shape is this kernel's.
+        unsafe { (self.gemm.planned)(pads, plan, round) }
+    }
+}

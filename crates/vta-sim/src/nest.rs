@@ -1,0 +1,261 @@
+//! GEMM and ALU instructions with their micro-ops, judged once and remembered.
+//!
+//! Compiled streams repeat a few loop nests many times, so faults, the cores' differences and the
+//! choice of kernel are worked out only when a nest is first met.
+
+use std::hash::BuildHasher;
+use std::ops::Range;
+use std::sync::OnceLock;
+
+use rustc_hash::{FxBuildHasher, FxHashMap};
+use vta_hw_config::{Core, Scratchpad};
+use vta_isa::cores::{Difference, Differences, Effect};
+use vta_isa::{
+    Alu, AluOp, Codec, Factors, Gemm, INSTRUCTION_BYTES, Instruction, Loops, MicroOp, Operation,
+};
+
+use crate::kernels::{Elementwise, Function, Plan};
+use crate::micro_ops::{self, Encoded};
+use crate::plain::{self, Plain};
+use crate::runs::{self, Runs};
+
+/// The token bits of an encoded instruction, which do not change its work.
+const TOKEN_BITS: u128 = 0b111_1000;
+/// Nests are forgotten once their micro-ops and plans may have this many items, some 16 MB.
+const MAX_ITEMS: u64 = 1 << 20;
+
+/// How a nest's steps can be run.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Method {
+    /// Only the plain version follows the core here.
+    Plain,
+    Gemm(Gemm),
+    Reset(Gemm),
+    Alu(Elementwise),
+}
+
+/// A GEMM or ALU instruction that has steps, and stays inside the scratchpads.
+#[derive(Debug)]
+pub(crate) struct Nest {
+    pub(crate) operation: Operation,
+    pub(crate) loops: Loops,
+    pub(crate) differences: Differences,
+    pub(crate) method: Method,
+    spans: [Range<usize>; 3],
+    /// How often it has been met.
+    pub(crate) uses: u64,
+    pub(crate) plan: OnceLock<Box<Plan>>,
+    written: OnceLock<Runs>,
+    dst: Factors,
+    /// Where its micro-ops lie in the lists of [`Nests`].
+    micro_ops: Range<usize>,
+}
+
+impl Nest {
+    /// Spans that cover the entries at dst, src and wgt. They are empty where none is read.
+    pub(crate) fn touched(&self) -> [(Scratchpad, Range<usize>); 3] {
+        let [dst, src, wgt] = self.spans.clone();
+        let is_alu = matches!(self.operation, Operation::Alu(_));
+        let source = if is_alu { Scratchpad::Acc } else { Scratchpad::Inp };
+        [(Scratchpad::Acc, dst), (source, src), (Scratchpad::Wgt, wgt)]
+    }
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Nests {
+    nests: Vec<Nest>,
+    /// By the instruction's bits and a hash of its micro-ops.
+    known: FxHashMap<(u64, u64, u64), usize>,
+    encoded: Vec<Encoded>,
+    decoded: Vec<MicroOp>,
+    items: u64,
+}
+
+impl Nests {
+    pub(crate) fn is_full(&self) -> bool {
+        self.items >= MAX_ITEMS
+    }
+
+    /// Forgets all nests, and with them every index that [`meet`](Self::meet) gave.
+    pub(crate) fn clear(&mut self) {
+        self.nests.clear();
+        self.known.clear();
+        self.encoded.clear();
+        self.decoded.clear();
+        self.items = 0;
+    }
+
+    /// Makes room for the nests that a stream of this length is likely to bring.
+    pub(crate) fn expect(&mut self, instructions: usize) {
+        if self.nests.is_empty() {
+            let likely = (instructions / 3).min(256);
+            self.nests.reserve(likely);
+            self.known.reserve(likely);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn get(&self, index: usize) -> &Nest {
+        &self.nests[index]
+    }
+
+    /// A nest's micro-ops, as the core decodes them.
+    #[inline]
+    pub(crate) fn micro_ops(&self, nest: &Nest) -> &[MicroOp] {
+        &self.decoded[nest.micro_ops.clone()]
+    }
+
+    /// The ACC entries that a nest writes.
+    pub(crate) fn written<'a>(&self, nest: &'a Nest) -> &'a Runs {
+        nest.written.get_or_init(|| runs::written(&nest.loops, nest.dst, self.micro_ops(nest)))
+    }
+
+    /// The index of the nest that `instruction` makes with these micro-ops, or else the message of
+    /// its `sram-out-of-range` fault.
+    #[inline]
+    #[expect(clippy::cast_possible_truncation, reason = "splits bits into words")]
+    pub(crate) fn meet(
+        &mut self,
+        (codec, plain): (&Codec, &Plain),
+        instruction: &Instruction,
+        bits: &[u8; INSTRUCTION_BYTES],
+        encoded: &[Encoded],
+    ) -> Result<usize, String> {
+        let bits = u128::from_le_bytes(*bits) & !TOKEN_BITS;
+        let key =
+            (bits as u64, (bits >> 64) as u64, FxBuildHasher.hash_one(encoded.as_flattened()));
+        if let Some(&index) = self.known.get(&key) {
+            let nest = &mut self.nests[index];
+            if self.encoded[nest.micro_ops.clone()] == *encoded {
+                nest.uses += 1;
+                return Ok(index);
+            }
+        }
+        self.add(codec, plain, instruction, encoded)?;
+        self.known.insert(key, self.nests.len() - 1);
+        Ok(self.nests.len() - 1)
+    }
+
+    fn add(
+        &mut self,
+        codec: &Codec,
+        plain: &Plain,
+        instruction: &Instruction,
+        encoded: &[Encoded],
+    ) -> Result<(), String> {
+        let Plain { config, core } = plain;
+        let (loops, factors, read) = match instruction.operation {
+            Operation::Gemm(Gemm { reset, loops, dst, src, wgt }) => {
+                let reads = !reset || *core == Core::Hls;
+                (
+                    loops,
+                    [dst, src, wgt],
+                    [Scratchpad::Inp, Scratchpad::Wgt].map(|pad| reads.then_some(pad)),
+                )
+            }
+            Operation::Alu(Alu { loops, dst, src, use_imm, .. }) => {
+                (loops, [dst, src, src], [(!use_imm).then_some(Scratchpad::Acc), None])
+            }
+            _ => unreachable!("only GEMM and ALU instructions have loops"),
+        };
+        let first = self.encoded.len();
+        self.encoded.extend_from_slice(encoded);
+        self.decoded.extend(encoded.iter().map(|encoded| codec.decode_micro_op(encoded)));
+        let micro_ops = &mut self.decoded[first..];
+        if let Some(overrun) = instruction.sram_overrun(config, micro_ops) {
+            self.encoded.truncate(first);
+            self.decoded.truncate(first);
+            return Err(overrun);
+        }
+        let mut differences = Differences::default();
+        if *core != Core::Reference {
+            differences = Differences::of(instruction, config, micro_ops);
+        }
+        if *core == Core::Hls && config.depth(Scratchpad::Acc) > config.depth(Scratchpad::Inp) {
+            for (micro_op, encoded) in micro_ops.iter_mut().zip(encoded) {
+                *micro_op = micro_ops::decode_with_narrow_src(encoded, config);
+            }
+        }
+
+        let mut spans = spans(&loops, factors, micro_ops);
+        let mut wraps = false;
+        for (span, scratchpad) in spans[1..].iter_mut().zip(read) {
+            let depth = scratchpad.map_or(0, |scratchpad| config.depth(scratchpad) as usize);
+            if span.end > depth {
+                wraps |= scratchpad.is_some();
+                *span = 0..depth;
+            }
+        }
+        let method = match instruction.operation {
+            Operation::Gemm(gemm) if !wraps => {
+                if gemm.reset {
+                    Method::Reset(gemm)
+                } else {
+                    Method::Gemm(gemm)
+                }
+            }
+            Operation::Alu(alu) if !wraps => alu_method(plain, &alu, differences),
+            _ => Method::Plain,
+        };
+        let planned = match method {
+            Method::Gemm(_) => loops.steps().min(Plan::MAX_UNROLLED_STEPS as u64) / 2,
+            _ => 0,
+        };
+        self.items += 32 + encoded.len() as u64 + planned;
+        self.nests.push(Nest {
+            operation: instruction.operation,
+            loops,
+            differences,
+            method,
+            spans,
+            uses: 1,
+            plan: OnceLock::new(),
+            written: OnceLock::new(),
+            dst: factors[0],
+            micro_ops: first..self.encoded.len(),
+        });
+        Ok(())
+    }
+}
+
+/// The entries from the lowest to the highest at dst, src and wgt.
+fn spans(loops: &Loops, factors: [Factors; 3], micro_ops: &[MicroOp]) -> [Range<usize>; 3] {
+    let (mut lowest, mut highest) = ([u32::MAX; 3], [0; 3]);
+    for micro_op in micro_ops {
+        for (nth, index) in [micro_op.dst, micro_op.src, micro_op.wgt].into_iter().enumerate() {
+            lowest[nth] = lowest[nth].min(index.0);
+            highest[nth] = highest[nth].max(index.0);
+        }
+    }
+    std::array::from_fn(|nth| {
+        let end = factors[nth].reach(loops) + u64::from(highest[nth]) + 1;
+        lowest[nth] as usize..usize::try_from(end).unwrap_or(usize::MAX)
+    })
+}
+
+fn alu_method(plain: &Plain, alu: &Alu, differences: Differences) -> Method {
+    let Plain { config, core } = plain;
+    let beyond_kernels = differences.iter().any(|difference| {
+        let changes_only_the_amount =
+            matches!(difference, Difference::LongShift | Difference::OverlongShift);
+        difference.effect(*core) >= Effect::Differs && !changes_only_the_amount
+    });
+    if beyond_kernels {
+        return Method::Plain;
+    }
+    let imm = i32::from(alu.imm);
+    let (function, imm) = match alu.op {
+        AluOp::Min => (Function::Min, imm),
+        AluOp::Max => (Function::Max, imm),
+        AluOp::Add => (Function::Add, imm),
+        AluOp::Mul => (Function::Mul, imm),
+        AluOp::Shr => (Function::Shift, plain::shift_amount(*core, config, imm, alu.imm)),
+    };
+    Method::Alu(Elementwise {
+        function,
+        immediate: alu.use_imm.then_some(imm),
+        dst: alu.dst,
+        src: alu.src,
+        bits: config.value_bits(Scratchpad::Acc),
+    })
+}
