@@ -1,0 +1,96 @@
+//! Every set of kernels that this host can run gives what the plain version gives.
+
+use fastrand::Rng;
+use vta_hw_config::{Config, Core, Scratchpad};
+use vta_isa::{Alu, AluOp, Factors, Gemm, MemoryType, Operation};
+use vta_sim::kernel_sets;
+
+use crate::random::{self, Writer};
+use crate::support::{Program, micro_op, options};
+
+fn assert_all_sets_agree(program: &Program, core: Core, case: &str) {
+    let expected = program.run(core, &options("plain", 1));
+    assert!(expected.outcome.is_ok(), "{case}: {:?}", expected.outcome);
+    for set in kernel_sets().into_iter().filter(|&set| set != "plain") {
+        let case = format!("{case} with {set} on {core}, {}", program.config);
+        program.run(core, &options(set, 1)).assert_is(&expected, &case);
+    }
+}
+
+/// CI names the sets that it means to test, so that a missing one is not passed over.
+#[test]
+fn the_host_has_the_sets_that_ci_expects() {
+    let expected = std::env::var("VTA_EXPECT_KERNELS").unwrap_or_else(|_| "plain".into());
+    for set in expected.split(',') {
+        assert!(kernel_sets().contains(&set), "no {set} in {:?}", kernel_sets());
+    }
+}
+
+#[test]
+fn random_programs_agree_on_every_core_and_geometry() {
+    let cases = std::env::var("VTA_RANDOM_CASES").map_or(600, |cases| cases.parse().unwrap());
+    for seed in 0..cases {
+        let mut rng = Rng::with_seed(seed);
+        let (config, core) = (random::config(&mut rng), Core::ALL[seed as usize % 3]);
+        let mut writer = Writer::new(&mut rng, config, core);
+        if seed % 4 != 0 {
+            writer.fill_scratchpads();
+        }
+        (0..24).for_each(|_| writer.any());
+        assert_all_sets_agree(&writer.program, core, &format!("seed {seed}"));
+    }
+}
+
+#[test]
+fn the_lowest_values_multiply_exactly_and_sums_wrap() {
+    let wide = r#"{"LOG_INP_WIDTH": 4, "LOG_WGT_WIDTH": 4}"#;
+    for (config, lowest) in [("{}", &[0x80][..]), (wide, &[0, 0x80])] {
+        let mut program = Program::new(Config::from_json(config).unwrap());
+        program.load(MemoryType::Inp, 0, &lowest.repeat(16));
+        program.load(MemoryType::Wgt, 0, &lowest.repeat(256));
+        // One step by itself, and enough of them to be planned and to pass 2^32.
+        for (dst, outer, inner) in [(0, 1, 1), (1, 4099, 5)] {
+            let loops = program.loops(0, &[micro_op(dst, 0, 0)], outer, inner);
+            program.push(Operation::Gemm(Gemm { loops, ..Gemm::default() }));
+        }
+        let step = 16_i64 << (2 * (8 * lowest.len() - 1));
+        let expected = [[step as i32; 16], [(step * 4099 * 5) as i32; 16]].concat();
+        for set in kernel_sets() {
+            let state = program.run(Core::Reference, &options(set, 1));
+            assert_eq!(state.scratchpads[Scratchpad::Acc as usize][..32], expected, "{set}");
+        }
+    }
+}
+
+#[test]
+fn nests_too_long_for_one_plan_or_sweep_agree() {
+    let mut rng = Rng::with_seed(1);
+    let mut writer = Writer::new(&mut rng, Config::default(), Core::Reference);
+    writer.fill_scratchpads();
+    let mut program = writer.program;
+    let factors = |outer, inner| Factors { outer, inner };
+    let micro_ops = [micro_op(0, 3, 1), micro_op(1, 0, 2), micro_op(0, 7, 5)];
+    for (outer, inner, dst, src, wgt) in [
+        (130, 90, factors(1, 0), factors(2, 1), factors(0, 1)),
+        (130, 90, factors(1, 2), factors(2, 1), factors(3, 1)),
+        (3, 6000, factors(5, 0), factors(1, 0), factors(1, 0)),
+    ] {
+        let loops = program.loops(0, &micro_ops, outer, inner);
+        program.push(Operation::Gemm(Gemm { reset: false, loops, dst, src, wgt }));
+        program.push(Operation::Alu(Alu { loops, dst, src, op: AluOp::Add, ..Alu::default() }));
+    }
+    assert_all_sets_agree(&program, Core::Reference, "long nests");
+}
+
+#[test]
+fn a_stream_of_more_nests_than_are_remembered_agrees() {
+    let mut rng = Rng::with_seed(2);
+    let mut program = Program::new(Config::default());
+    let loops = program.loops(0, &[micro_op(0, 0, 0)], 2, 1);
+    for nth in 0..40_000 {
+        let (dst, imm) = (Factors { outer: 1 + nth % 2000, inner: 0 }, rng.i16(..));
+        let alu = Alu { loops, dst, src: dst, op: AluOp::Add, use_imm: true, imm, reset: false };
+        program.push(Operation::Alu(alu));
+    }
+    assert_all_sets_agree(&program, Core::Chisel, "many nests");
+}
