@@ -99,11 +99,12 @@ impl<'a> Delivery<'a> {
     }
 
     fn write_files(&self, position: usize, executed: &Executed) -> anyhow::Result<()> {
+        let label = (self.folders.len() > 1).then(|| self.folders[position].as_str());
+        self.args.profile.write(&executed.report.profiled, label)?;
         let Some(out) = self.args.out.as_ref().filter(|_| !executed.files.is_empty()) else {
             return Ok(());
         };
-        let folder =
-            if self.folders.len() > 1 { out.join(&self.folders[position]) } else { out.clone() };
+        let folder = label.map_or_else(|| out.clone(), |label| out.join(label));
         fs::create_dir_all(&folder).with_context(|| folder.display().to_string())?;
         for (name, bytes) in &executed.files {
             files::write_atomically(&folder.join(name), bytes)?;

@@ -71,6 +71,9 @@ fn complete(job: &Job, args: &RunArgs, executed: &mut Executed) -> anyhow::Resul
         report.outputs =
             expected.map(|buffer| Output::new(&buffer.name, mismatch_of(&buffer.name))).collect();
     }
+    let is_simulated = attributes.kind == DeviceKind::Simulator;
+    report.profiled =
+        args.profile.examine(job, &report.job, &attributes.target, outcome.cycles, is_simulated)?;
     if let Some(spec) = &args.against {
         let (_, other) =
             run_on(spec, job, args, false, report).with_context(|| format!("--against {spec}"))?;
@@ -85,6 +88,7 @@ fn complete(job: &Job, args: &RunArgs, executed: &mut Executed) -> anyhow::Resul
     let mut compared =
         report.outputs.iter().chain(report.against.iter().flat_map(|against| &against.outputs));
     if compared.any(|output| !output.matches)
+        || report.profiled.too_slow.is_some()
         || (args.check && report.findings.iter().any(is_error))
     {
         executed.status = Status::Failed;

@@ -18,6 +18,7 @@ use crate::flags::{DeviceFlags, ModeFlag};
 use crate::output;
 use crate::status::Status;
 use crate::streams::PeekArgs;
+use crate::timing::ProfileFlags;
 
 #[derive(Clone, Debug, clap::Args)]
 pub(crate) struct RunArgs {
@@ -50,6 +51,8 @@ pub(crate) struct RunArgs {
     /// Also run on this device, and compare the two results
     #[arg(long, value_name = "SPEC")]
     against: Option<String>,
+    #[command(flatten, next_help_heading = "Where cycles go")]
+    profile: ProfileFlags,
     #[command(flatten, next_help_heading = "Looking inside")]
     peek: PeekArgs,
 }
@@ -76,7 +79,7 @@ impl RunArgs {
                 "--dump takes the report's place, so not with --out, --against or --check"
             );
         }
-        Ok(())
+        self.profile.validate(self.device.mode == ModeFlag::Functional, &self.jobs)
     }
 
     /// The flags for a job that has no data, such as an imported debug dump.

@@ -5,6 +5,7 @@ use vta_isa::{Counters, Finding};
 use vta_job::Mismatch;
 
 use crate::status::Status;
+use crate::timing::Profiled;
 
 /// A report with the files that `--out` asks for.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -31,6 +32,8 @@ pub(crate) struct Report {
     pub(crate) counters: Option<Counters>,
     pub(crate) outputs: Vec<Output>,
     pub(crate) findings: Vec<Finding>,
+    #[serde(flatten)]
+    pub(crate) profiled: Profiled,
     /// The comparison with a second device.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) against: Option<Against>,

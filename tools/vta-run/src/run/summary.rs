@@ -71,16 +71,18 @@ impl Display for Summary<'_> {
                 DecimalBytes(counters.out_store_nbytes)
             )?;
         }
-        if let Some((cycles, seconds)) = report.cycles.zip(report.seconds) {
+        if let Some(seconds) = report.host_seconds {
+            write!(f, "\n  host time {}", Seconds(seconds))?;
+        }
+        if let Some(profile) = &report.profiled.summary {
+            profile.to_string().lines().try_for_each(|line| write!(f, "\n  {line}"))?;
+        } else if let Some((cycles, seconds)) = report.cycles.zip(report.seconds) {
             write!(
                 f,
                 "\n  cycles    {}, which is {} on the device",
                 HumanCount(cycles),
                 Seconds(seconds)
             )?;
-        }
-        if let Some(seconds) = report.host_seconds {
-            write!(f, "\n  host time {}", Seconds(seconds))?;
         }
         for mismatch in report.outputs.iter().filter_map(|output| output.mismatch.as_ref()) {
             write!(f, "\n\n{mismatch}")?;
@@ -95,6 +97,10 @@ impl Display for Summary<'_> {
             }
         }
         report.findings.iter().try_for_each(|finding| write!(f, "\n\n{finding}"))?;
-        report.error.iter().try_for_each(|error| write!(f, "\n\nerror: {error}"))
+        report
+            .error
+            .iter()
+            .chain(&report.profiled.too_slow)
+            .try_for_each(|error| write!(f, "\n\nerror: {error}"))
     }
 }
