@@ -1,6 +1,7 @@
 //! Why an operator was refused, or failed.
 
 use vta_device_api::DeviceError;
+use vta_runtime::RuntimeError;
 
 /// Why an operator was refused, or failed.
 #[derive(Debug, thiserror::Error)]
@@ -15,6 +16,15 @@ pub enum OpError {
     /// The device failed.
     #[error(transparent)]
     Device(#[from] DeviceError),
+}
+
+impl From<RuntimeError> for OpError {
+    fn from(error: RuntimeError) -> OpError {
+        match error {
+            RuntimeError::Device(error) => OpError::Device(error),
+            refusal => OpError::Unsupported(refusal.to_string()),
+        }
+    }
 }
 
 /// Returns [`OpError::Invalid`] with a formatted message unless the condition holds.

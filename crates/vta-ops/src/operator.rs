@@ -154,6 +154,14 @@ pub enum Role {
     Residual,
 }
 
+impl Role {
+    pub(crate) fn check_count(roles: &[Role], given: usize) -> Result<(), OpError> {
+        let names = || roles.iter().map(Role::to_string).collect::<Vec<_>>().join(", ");
+        require!(given == roles.len(), "it takes the operands [{}], but got {given}", names());
+        Ok(())
+    }
+}
+
 impl fmt::Display for Role {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(["input", "weights", "bias", "residual"][*self as usize])
@@ -263,13 +271,7 @@ impl Operator {
 
     fn infer(&self, operands: &[TensorType]) -> Result<TensorType, OpError> {
         let roles = self.roles();
-        require!(
-            operands.len() == roles.len(),
-            "it takes {} operands ({}), but {} were given",
-            roles.len(),
-            roles.iter().map(Role::to_string).collect::<Vec<_>>().join(", "),
-            operands.len()
-        );
+        Role::check_count(&roles, operands.len())?;
         for (role, operand) in roles.iter().zip(operands) {
             check_size(role, operand)?;
         }
