@@ -1,7 +1,7 @@
 //! The launches of one device, one after another.
 
 use vta_hw_config::{Config, Target};
-use vta_isa::Instruction;
+use vta_isa::{Instruction, MemoryMap};
 use vta_timing::{Span, Timeline};
 
 use crate::waits::{Wait, waits};
@@ -13,6 +13,16 @@ pub struct Profile {
     pub(crate) config: Config,
     pub(crate) target: Target,
     pub(crate) launches: Vec<Launch>,
+    pub(crate) intervals: Vec<Interval>,
+    buffers: Option<MemoryMap>,
+}
+
+/// Something that a device does between launches.
+#[derive(Clone, Debug)]
+pub(crate) struct Interval {
+    pub label: String,
+    pub start: u64,
+    pub end: u64,
 }
 
 #[derive(Clone, Debug)]
@@ -35,6 +45,11 @@ pub(crate) struct Event<'a> {
 }
 
 impl Launch {
+    /// Where one of its cycles is drawn.
+    pub fn at(&self, cycle: u64) -> u64 {
+        self.start.saturating_add(cycle)
+    }
+
     pub fn events(&self) -> impl Iterator<Item = Event<'_>> {
         self.timeline.executed().map(|(position, instruction, span)| Event {
             position,
@@ -54,7 +69,37 @@ impl Launch {
 impl Profile {
     /// A profile without launches. `name` is the title of its page and its process in a trace.
     pub fn new(name: impl Into<String>, config: &Config, target: &Target) -> Profile {
-        Profile { name: name.into(), config: *config, target: target.clone(), launches: Vec::new() }
+        Profile {
+            name: name.into(),
+            config: *config,
+            target: target.clone(),
+            launches: Vec::new(),
+            intervals: Vec::new(),
+            buffers: None,
+        }
+    }
+
+    /// Shows DRAM addresses by the names of these buffers.
+    #[must_use]
+    pub fn with_buffers(self, buffers: MemoryMap) -> Profile {
+        Profile { buffers: Some(buffers), ..self }
+    }
+
+    /// Notes time spent on something else, such as an exchange with other devices. It shows on the
+    /// `link` lane of a trace and counts nowhere.
+    pub fn push_interval(&mut self, start: u64, cycles: u64, label: impl Into<String>) {
+        self.intervals.push(Interval {
+            label: label.into(),
+            start,
+            end: start.saturating_add(cycles),
+        });
+    }
+
+    pub(crate) fn text_of(&self, event: &Event) -> String {
+        match &self.buffers {
+            Some(buffers) => event.instruction.display_in(&self.config, buffers).to_string(),
+            None => event.instruction.to_string(),
+        }
     }
 
     /// Adds a launch right after the one before it.

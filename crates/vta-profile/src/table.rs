@@ -43,7 +43,7 @@ impl Profile {
                     },
                     bus_wait: event.span.bus_wait,
                     critical: event.wait.is_critical,
-                    text: event.instruction.to_string(),
+                    text: self.text_of(&event),
                 })?;
             }
         }

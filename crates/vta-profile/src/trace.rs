@@ -1,15 +1,17 @@
 //! Profiles in Chrome's trace event format, which Perfetto opens.
 
 use std::io::{self, Write};
+use std::ops::Range;
 
 use serde_json::{Value, json};
 use vta_isa::Unit;
 
-use crate::profile::Launch;
+use crate::profile::{Interval, Launch};
 use crate::{Activity, Profile};
 
-/// The lane above the units', which shows each launch as a whole.
+/// The lanes above and below the units'.
 const LAUNCH_LANE: usize = 1;
+const LINK_LANE: usize = 5;
 
 fn lane(unit: Unit) -> usize {
     LAUNCH_LANE + 1 + unit as usize
@@ -18,88 +20,109 @@ fn lane(unit: Unit) -> usize {
 /// Writes one trace: a process for each device, a lane for each unit, and an arrow for each token.
 pub fn write_trace(devices: &[Profile], out: &mut dyn Write) -> io::Result<()> {
     out.write_all(br#"{"displayTimeUnit":"ns","traceEvents":["#)?;
-    let mut trace = Trace { out, process: 0, events: 0 };
-    for device in devices {
-        trace.begin_process(&device.name)?;
-        for launch in &device.launches {
-            trace.launch(launch, device.target.timing.clock_mhz)?;
-        }
+    let mut events = 0;
+    for (device, number) in devices.iter().zip(1..) {
+        Process { device, number, out, events: &mut events }.write()?;
     }
     out.write_all(b"\n]}\n")
 }
 
-struct Trace<'a> {
+/// One device's part of a trace.
+struct Process<'a> {
+    device: &'a Profile,
+    number: usize,
     out: &'a mut dyn Write,
-    process: usize,
-    events: usize,
+    /// How many events the whole trace has so far.
+    events: &'a mut usize,
 }
 
-impl Trace<'_> {
-    fn event(&mut self, lane: usize, mut event: Value) -> io::Result<()> {
-        event["pid"] = self.process.into();
-        // Perfetto takes a thread's number to be unique among all processes.
-        event["tid"] = (10 * self.process + lane).into();
-        self.out.write_all(if self.events == 0 { b"\n" } else { b",\n" })?;
-        self.events += 1;
-        Ok(serde_json::to_writer(&mut *self.out, &event)?)
-    }
-
-    fn begin_process(&mut self, name: &str) -> io::Result<()> {
+impl Process<'_> {
+    fn write(&mut self) -> io::Result<()> {
+        let device = self.device;
         let naming = |what, name: &str| json!({"ph": "M", "name": what, "args": {"name": name}});
-        self.process += 1;
-        self.event(LAUNCH_LANE, naming("process_name", name))?;
+        self.event(LAUNCH_LANE, naming("process_name", &device.name))?;
         self.event(LAUNCH_LANE, naming("thread_name", "launches"))?;
-        Unit::ALL
-            .into_iter()
-            .try_for_each(|unit| self.event(lane(unit), naming("thread_name", &unit.to_string())))
-    }
-
-    fn launch(&mut self, launch: &Launch, clock_mhz: f64) -> io::Result<()> {
-        // Viewers keep whole nanoseconds, so rounding here keeps neighbours from overlapping there.
-        let nanoseconds =
-            |cycle: u64| (launch.start.saturating_add(cycle) as f64 * 1e3 / clock_mhz).round();
-        let slice = |name: &str, category: &str, start: u64, end: u64, args: Value| {
-            let (start, end) = (nanoseconds(start), nanoseconds(end));
-            json!({
-                "ph": "X", "name": name, "cat": category,
-                "ts": start / 1e3, "dur": (end - start) / 1e3, "args": args,
-            })
-        };
-        let timeline = &launch.timeline;
-        let args = json!({"cycles": timeline.cycles});
-        self.event(LAUNCH_LANE, slice(&launch.label, "launch", 0, timeline.cycles, args))?;
-
-        for event in launch.events() {
-            let (span, name) = (event.span, Activity::of(event.instruction).name());
-            let args = json!({
-                "instruction": event.position,
-                "text": event.instruction.to_string(),
-                "start": span.start,
-                "end": span.end,
-                "waited_for": event.wait.cause.to_string(),
-                "stalled": event.wait.stalled,
-                "bus_wait": span.bus_wait,
-                "critical": event.wait.is_critical,
-            });
-            let lane = lane(event.instruction.unit());
-            self.event(lane, slice(name, "instruction", span.start, span.end, args))?;
+        for unit in Unit::ALL {
+            self.event(lane(unit), naming("thread_name", &unit.to_string()))?;
         }
-
-        for handover in timeline.handovers() {
-            let Some((push, pop)) =
-                timeline.spans[handover.pusher].zip(timeline.spans[handover.popper])
-            else {
-                continue;
-            };
-            let (id, name) = (self.events, handover.queue.to_string());
-            // Each end of an arrow binds to the slice that encloses it.
-            let end = |phase: &str, cycle: u64| {
-                let ts = nanoseconds(cycle) / 1e3;
-                json!({"ph": phase, "bp": "e", "id": id, "name": name, "cat": "token", "ts": ts})
-            };
-            self.event(lane(handover.queue.pusher()), end("s", push.end - 1))?;
-            self.event(lane(handover.queue.popper()), end("f", pop.start))?;
+        if !device.intervals.is_empty() {
+            self.event(LINK_LANE, naming("thread_name", "link"))?;
+        }
+        for Interval { label, start, end } in &device.intervals {
+            let slice = json!({"name": label, "cat": "link", "args": {"cycles": end - start}});
+            self.slice(LINK_LANE, *start..*end, slice)?;
+        }
+        for launch in &device.launches {
+            self.instructions(launch)?;
+            self.tokens(launch)?;
         }
         Ok(())
+    }
+
+    fn instructions(&mut self, launch: &Launch) -> io::Result<()> {
+        let cycles = launch.timeline.cycles;
+        let whole = json!({"name": launch.label, "cat": "launch", "args": {"cycles": cycles}});
+        self.slice(LAUNCH_LANE, launch.start..launch.at(cycles), whole)?;
+        for event in launch.events() {
+            let span = event.span;
+            let slice = json!({
+                "name": Activity::of(event.instruction).name(),
+                "cat": "instruction",
+                "args": {
+                    "instruction": event.position,
+                    "text": self.device.text_of(&event),
+                    "start": span.start,
+                    "end": span.end,
+                    "waited_for": event.wait.cause.to_string(),
+                    "stalled": event.wait.stalled,
+                    "bus_wait": span.bus_wait,
+                    "critical": event.wait.is_critical,
+                },
+            });
+            let lane = lane(event.instruction.unit());
+            self.slice(lane, launch.at(span.start)..launch.at(span.end), slice)?;
+        }
+        Ok(())
+    }
+
+    fn tokens(&mut self, launch: &Launch) -> io::Result<()> {
+        let spans = &launch.timeline.spans;
+        for handover in launch.timeline.handovers() {
+            let Some((push, pop)) = spans[handover.pusher].zip(spans[handover.popper]) else {
+                continue;
+            };
+            let (id, queue) = (*self.events, handover.queue);
+            // Each end of an arrow binds to the slice that encloses it.
+            for (phase, unit, cycle) in
+                [("s", queue.pusher(), push.end - 1), ("f", queue.popper(), pop.start)]
+            {
+                let (name, ts) = (queue.to_string(), self.nanoseconds(launch.at(cycle)) / 1e3);
+                let end = json!({"ph": phase, "bp": "e", "id": id, "name": name, "cat": "token", "ts": ts});
+                self.event(lane(unit), end)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Viewers keep whole nanoseconds, so rounding here keeps neighbours from overlapping there.
+    fn nanoseconds(&self, cycle: u64) -> f64 {
+        (self.device.target.timing.seconds(cycle) * 1e9).round()
+    }
+
+    fn slice(&mut self, lane: usize, cycles: Range<u64>, mut event: Value) -> io::Result<()> {
+        let (start, end) = (self.nanoseconds(cycles.start), self.nanoseconds(cycles.end));
+        event["ph"] = "X".into();
+        event["ts"] = (start / 1e3).into();
+        event["dur"] = ((end - start) / 1e3).into();
+        self.event(lane, event)
+    }
+
+    fn event(&mut self, lane: usize, mut event: Value) -> io::Result<()> {
+        event["pid"] = self.number.into();
+        // Perfetto takes a thread's number to be unique among all processes.
+        event["tid"] = (10 * self.number + lane).into();
+        self.out.write_all(if *self.events == 0 { b"\n" } else { b",\n" })?;
+        *self.events += 1;
+        Ok(serde_json::to_writer(&mut *self.out, &event)?)
     }
 }

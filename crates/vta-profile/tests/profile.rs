@@ -155,6 +155,26 @@ fn a_trace_has_lanes_that_never_overlap_and_an_arrow_for_each_token() {
 }
 
 #[test]
+fn an_interval_shows_in_the_trace_between_the_launches_around_it() {
+    let (config, target) = (Config::default(), Target::default());
+    let timeline = Model::new(&config, &target).timeline(&load_then_gemm(), DeviceAddress(0));
+    let mut profile = Profile::new("device 0", &config, &target);
+    profile.push(timeline.clone().unwrap());
+    profile.push_interval(191, 309, "all-gather");
+    profile.push_at(500, "second layer", timeline.unwrap());
+    assert_eq!(profile.summary().cycles, 2 * 191);
+
+    let mut text = Vec::new();
+    write_trace(&[profile], &mut text).unwrap();
+    let trace: Value = serde_json::from_slice(&text).unwrap();
+    let microseconds = ["launch 0", "all-gather", "second layer"].map(|name| {
+        let slice = trace["traceEvents"].as_array().unwrap().iter().find(|it| it["name"] == name);
+        ["ts", "dur"].map(|key| slice.unwrap()[key].as_f64().unwrap())
+    });
+    assert_eq!(microseconds, [[0.0, 1.91], [1.91, 3.09], [5.0, 1.91]]);
+}
+
+#[test]
 fn a_name_cannot_add_markup_to_a_report() {
     let mut page = Vec::new();
     let name = "</script><img src=x> /*SCRIPT*/";

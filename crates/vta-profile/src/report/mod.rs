@@ -60,12 +60,12 @@ impl Events {
                 events.position.push(event.position);
                 events.unit.push(event.instruction.unit() as usize);
                 events.activity.push(Activity::of(event.instruction) as usize);
-                events.start.push(launch.start.saturating_add(event.span.start));
+                events.start.push(launch.at(event.span.start));
                 events.cycles.push(event.span.cycles());
                 events.bus_wait.push(event.span.bus_wait);
                 events.stalled.push(event.wait.stalled);
                 events.cause.push(intern(event.wait.cause.to_string()));
-                events.text.push(intern(event.instruction.to_string()));
+                events.text.push(intern(profile.text_of(&event)));
             }
             let positions = &events.position[first..];
             let event_at = |position| first + positions.partition_point(|&it| it < position);

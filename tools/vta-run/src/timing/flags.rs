@@ -110,7 +110,8 @@ impl ProfileFlags {
         let count: usize = job.launches().map(|stream| stream.size / INSTRUCTION_BYTES).sum();
         if self.writes_files() || (is_modelled && count <= MOST_SUMMARISED_INSTRUCTIONS) {
             let mut model = Model::new(job.config(), target);
-            let mut profile = Profile::new(name, job.config(), target);
+            let mut profile =
+                Profile::new(name, job.config(), target).with_buffers(job.memory_map().clone());
             Launches::of(job)?.try_each(|stream, address| {
                 model.timeline(stream, address).map(|timeline| profile.push(timeline))
             })?;
