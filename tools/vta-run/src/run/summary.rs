@@ -3,24 +3,13 @@
 use std::fmt::{self, Display, Formatter};
 
 use indicatif::{DecimalBytes, HumanCount};
+use vta_profile::Seconds;
 
 use super::Executed;
 use super::report::Output;
 use crate::status::Status;
 
 pub(super) struct Summary<'a>(pub(super) &'a Executed);
-
-struct Seconds(f64);
-
-impl Display for Seconds {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        match self.0 {
-            seconds if seconds >= 1.0 => write!(f, "{seconds:.2} s"),
-            seconds if seconds >= 1e-3 => write!(f, "{:.2} ms", seconds * 1e3),
-            seconds => write!(f, "{:.1} us", seconds * 1e6),
-        }
-    }
-}
 
 fn comparisons(f: &mut Formatter<'_>, label: &str, outputs: &[Output]) -> fmt::Result {
     let verdict = |output: &Output| {
