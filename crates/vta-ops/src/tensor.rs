@@ -108,6 +108,28 @@ impl Tensor {
         Ok(Tensor { tensor_type, values })
     }
 
+    /// A tensor of the little-endian values in `bytes`, which must be as many as its type has.
+    pub fn from_bytes(of: &TensorType, bytes: &[u8]) -> Result<Tensor, OpError> {
+        let needed = of.elements().saturating_mul(of.dtype.bytes());
+        require!(bytes.len() == needed, "{of} has {needed} bytes, but {} were given", bytes.len());
+        let values = match of.dtype {
+            DType::Int8 => Values::Int8(bytemuck::cast_slice(bytes).to_vec()),
+            DType::Int32 => {
+                Values::Int32(bytes.as_chunks().0.iter().copied().map(i32::from_le_bytes).collect())
+            }
+        };
+        Ok(Tensor { tensor_type: of.clone(), values })
+    }
+
+    /// Its values as little-endian bytes.
+    #[cfg(target_endian = "little")]
+    pub fn as_bytes(&self) -> &[u8] {
+        match &self.values {
+            Values::Int8(values) => bytemuck::cast_slice(values),
+            Values::Int32(values) => bytemuck::cast_slice(values),
+        }
+    }
+
     /// Its shape and the type of its values.
     pub fn tensor_type(&self) -> &TensorType {
         &self.tensor_type

@@ -1,4 +1,9 @@
 //! Kernels against plain integer computations, the checker and the timing model.
 
+mod edges;
+mod meaning;
 mod random;
+mod refusals;
+mod resnet;
+mod reuse;
 mod support;

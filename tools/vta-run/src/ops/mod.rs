@@ -1,10 +1,66 @@
-//! Commands that build a job for a tensor operator.
+//! `vta-run op`: what a layer costs, and a job that runs it.
 
+mod cost;
+mod layer;
+mod save;
+
+use std::path::PathBuf;
+use std::time::Instant;
+
+use self::cost::Cost;
+pub(crate) use self::layer::Layer;
+use crate::flags::{ConfigFlag, TargetFlag};
+use crate::output;
 use crate::status::Status;
 
-#[derive(Debug, clap::Subcommand)]
-pub(crate) enum Command {}
+const EXAMPLES: &str = "\
+Examples:
+  vta-run op conv2d --input 1x64x56x56 --filters 64 --kernel 3 --padding 1 --target pynq
+  vta-run op matmul 128x512x256 --config vta_config.json --save matmul";
 
-pub(crate) fn run(command: Command) -> anyhow::Result<Status> {
-    match command {}
+#[derive(Debug, clap::Subcommand)]
+pub(crate) enum Command {
+    /// Build a kernel for a layer's shape: say what it costs, and save it as a job
+    #[command(after_help = EXAMPLES)]
+    Op(OpArgs),
+}
+
+#[derive(Debug, clap::Args)]
+#[command(mut_args(|flag| flag.global(true).help_heading("Machine and output")))]
+pub(crate) struct OpArgs {
+    #[command(subcommand)]
+    layer: Layer,
+    #[command(flatten)]
+    config: ConfigFlag,
+    #[command(flatten)]
+    target: TargetFlag,
+    /// Write a job with random data and its expected result into DIR
+    #[arg(long, alias = "out", value_name = "DIR")]
+    save: Option<PathBuf>,
+    /// Let --save write into a folder that is not empty
+    #[arg(long)]
+    force: bool,
+    /// Print one line of JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub(crate) fn run(Command::Op(args): Command) -> anyhow::Result<Status> {
+    let file = args.config.load()?;
+    let target = args.target.or_named(file.target.as_deref());
+    let (operator, operands) = args.layer.operator()?;
+    let started = Instant::now();
+    let kernel = args.layer.kernel(&file.config, &target)?;
+    let mut cost = Cost::of(operator, operands, &kernel, &file.config, &target, started.elapsed());
+    if let Some(folder) = &args.save {
+        let job = save::job_with_data(&kernel, &cost.operator, &cost.operands)?;
+        let job = job.with_target(Some(target.name));
+        cost.job = Some(save::write(&job, folder, args.force)?.to_string_lossy().into());
+    }
+    if args.json {
+        output::line(serde_json::to_string(&cost)?);
+    } else {
+        output::line(cost);
+    }
+    Ok(Status::Success)
 }
