@@ -10,9 +10,9 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use vta_device_api::{Buffer, Completion, Device};
-use vta_isa::{ElementIndex, Padding, SramIndex, Transfer, Unit};
+use vta_isa::{Padding, Transfer, Unit};
 use vta_job::Job;
-use vta_runtime::tvm::{self, KernelKind, Recorded, Recorder};
+use vta_runtime::tvm::{self, KernelKind, Recorded, Recorder, transfer};
 use vta_runtime::{CommandQueue, Commands, Dram, Loop, RuntimeError};
 
 use crate::HostAccess;
@@ -47,16 +47,6 @@ struct Parser {
 fn numbers<T: FromStr, const N: usize>(words: &[&str]) -> Parsed<[T; N]> {
     let parsed: Option<Vec<T>> = words.iter().map(|word| word.parse().ok()).collect();
     Ok(parsed.and_then(|all| all.try_into().ok()).ok_or(format!("expected {N} numbers"))?)
-}
-
-fn transfer(
-    memory: u32,
-    sram: u32,
-    [offset, x_size, y_size, x_stride]: [u32; 4],
-) -> Parsed<Transfer> {
-    let (sram_base, dram_base) = (SramIndex(sram), ElementIndex(offset));
-    let (memory, padding) = (tvm::memory_type(memory)?, Padding::default());
-    Ok(Transfer { memory, sram_base, dram_base, y_size, x_size, x_stride, padding })
 }
 
 impl Parser {

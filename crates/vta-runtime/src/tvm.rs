@@ -1,6 +1,6 @@
 //! The numbers and the kernel calls of TVM's runtime interface, in this crate's terms.
 
-use vta_isa::{AluOp, MemoryType, MicroOp, SramIndex, Unit};
+use vta_isa::{AluOp, ElementIndex, MemoryType, MicroOp, SramIndex, Transfer, Unit};
 
 use crate::{Commands, Kernel, Loop, RuntimeError, Step};
 
@@ -18,10 +18,17 @@ pub fn unit(number: i32) -> Result<Unit, RuntimeError> {
     }
 }
 
-/// The memory type that `VTALoadBuffer2D` and `VTAStoreBuffer2D` mean by a number.
-pub fn memory_type(code: u32) -> Result<MemoryType, RuntimeError> {
-    let known = MemoryType::ALL.get(code as usize).copied();
-    known.map_or_else(|| invalid(format!("memory type {code} is not one of 0 to 5")), Ok)
+/// The unpadded transfer that `VTALoadBuffer2D` and `VTAStoreBuffer2D` mean by their numbers.
+pub fn transfer(
+    memory_type: u32,
+    sram_index: u32,
+    [offset, x_size, y_size, x_stride]: [u32; 4],
+) -> Result<Transfer, RuntimeError> {
+    let Some(&memory) = MemoryType::ALL.get(memory_type as usize) else {
+        return invalid(format!("memory type {memory_type} is not one of 0 to 5"));
+    };
+    let (sram_base, dram_base) = (SramIndex(sram_index), ElementIndex(offset));
+    Ok(Transfer { memory, sram_base, dram_base, y_size, x_size, x_stride, ..Transfer::default() })
 }
 
 /// Which function a kernel is recorded for.

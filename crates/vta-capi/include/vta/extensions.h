@@ -1,0 +1,42 @@
+/* What this library adds to VTA's driver and runtime interfaces. */
+#ifndef VTA_EXTENSIONS_H_
+#define VTA_EXTENSIONS_H_
+
+#include <stddef.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* The calling thread's first failure since it last asked, or NULL. Valid until it asks again. */
+const char *VTATakeError(void);
+
+/* Sets a function for each failing call to call last, on its own thread, or none with NULL. It may
+ * return, end the process or throw a C++ exception, which empties the thread's queue. */
+void VTASetErrorHandler(void (*handler)(const char *message));
+
+/* How the device is chosen. */
+#define VTA_POLICY_DEFAULT 0       /* VTA_DEVICE, or else the simulator */
+#define VTA_POLICY_SIMULATE 1      /* always the simulator */
+#define VTA_POLICY_FOLLOW_TARGET 2 /* VTA_DEVICE, or else the configuration's TARGET */
+
+/* Applies when the device is next opened. `config_path`, which may be NULL, is read if neither
+ * VTA_CONFIG nor VTA_HW_PATH is set. */
+void VTASetDefaults(const char *config_path, int policy);
+
+/* As VTABufferAlloc, but from the thread's pool and not zeroed. VTABufferFree returns it there. */
+void *VTAWorkspaceAlloc(size_t size);
+
+/* The sum of the thread's launches since it last cleared it, as a JSON object that is valid until
+ * it asks again: the seven counters of TVM's simulator and `cycle_count`, if the device has them. */
+const char *VTAProfilerStatus(void);
+void VTAProfilerClear(void);
+
+/* With this flag, the simulator counts each launch of the process and computes nothing. */
+#define VTA_PROFILER_SKIP_EXECUTION 1
+void VTAProfilerDebugMode(int flags);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,270 @@
+//! The memory that the program has allocated, found by pointer, by handle or by device address.
+
+use std::collections::BTreeMap;
+use std::ptr::NonNull;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, OnceLock};
+
+use vta::isa::DeviceAddress;
+use vta::{Buffer, Completion, DeviceError, Launch, Pool, Workspace};
+use vta_device_api::backend::{Allocation, HostMemory, PAGE_BYTES};
+
+use crate::{Fallible, lock, machine};
+
+/// What TVM's CPU code assumes of a tensor's data, and checks of a handle.
+const ALIGNMENT: usize = 64;
+/// The most living handles. They are given out in turn, so a freed one stays invalid for long.
+const HANDLES: usize = 1 << 18;
+
+pub(crate) struct Block {
+    buffer: Buffer,
+    /// The size asked for, and for an empty block where it would have been.
+    len: usize,
+    address: DeviceAddress,
+    /// What the program points into, if the device's memory tolerates no ordinary access. Once it
+    /// exists it is the truth, and each launch copies it in and out.
+    shadow: OnceLock<HostMemory>,
+    /// Whether it is freed by its handle, and not by its pointer.
+    has_handle: bool,
+    /// Comes after `buffer`, so that the pool gets back a block which nothing holds.
+    _workspace: Option<Workspace>,
+}
+
+struct Blocks {
+    by_address: BTreeMap<DeviceAddress, Arc<Block>>,
+    by_pointer: BTreeMap<usize, Arc<Block>>,
+    by_handle: BTreeMap<usize, Arc<Block>>,
+    next_handle: usize,
+}
+
+static BLOCKS: Mutex<Blocks> = Mutex::new(Blocks {
+    by_address: BTreeMap::new(),
+    by_pointer: BTreeMap::new(),
+    by_handle: BTreeMap::new(),
+    next_handle: 0,
+});
+/// Untouched memory that handles point into, so that no host pointer can be taken for one.
+static HANDLE_SPACE: OnceLock<HostMemory> = OnceLock::new();
+
+/// A value for a handle of another kind: never given out twice, and odd, unlike any real object.
+pub(crate) fn unique_address() -> usize {
+    static NEXT: AtomicUsize = AtomicUsize::new(0x7a00_0001);
+    NEXT.fetch_add(2, Ordering::Relaxed)
+}
+
+impl Block {
+    fn new(buffer: Buffer, len: usize, has_handle: bool) -> Block {
+        let (address, shadow) = (buffer.address(), OnceLock::new());
+        Block { buffer, len, address, shadow, has_handle, _workspace: None }
+    }
+
+    pub(crate) fn buffer(&self) -> &Buffer {
+        &self.buffer
+    }
+
+    pub(crate) fn address(&self) -> DeviceAddress {
+        self.address
+    }
+
+    pub(crate) fn check(&self, offset: usize, len: usize) -> Result<(), DeviceError> {
+        let inside = offset.checked_add(len).is_some_and(|end| end <= self.len);
+        inside.then_some(()).ok_or(DeviceError::OutOfRange { offset, len, size: self.len })
+    }
+
+    pub(crate) fn read(&self, offset: usize, into: &mut [u8]) -> Result<(), DeviceError> {
+        self.check(offset, into.len())?;
+        match self.shadow.get() {
+            Some(shadow) => shadow.read(offset, into),
+            None => self.buffer.read(offset, into),
+        }
+    }
+
+    pub(crate) fn write(&self, offset: usize, bytes: &[u8]) -> Result<(), DeviceError> {
+        self.check(offset, bytes.len())?;
+        match self.shadow.get() {
+            Some(shadow) => shadow.write(offset, bytes),
+            None => self.buffer.write(offset, bytes),
+        }
+    }
+
+    pub(crate) fn to_vec(&self, offset: usize, len: usize) -> Result<Vec<u8>, DeviceError> {
+        self.check(offset, len)?;
+        let mut bytes = vec![0; len];
+        self.read(offset, &mut bytes).map(|()| bytes)
+    }
+
+    /// The block's own memory if the CPU can use it, or else its shadow if it has one.
+    fn known_pointer(&self) -> Option<NonNull<u8>> {
+        let direct = self.buffer.map().as_ptr().filter(|_| !self.buffer.is_empty());
+        direct.or_else(|| self.shadow.get().map(HostMemory::as_ptr))
+    }
+
+    /// Its first byte for the CPU, by which it can also be found from now on.
+    pub(crate) fn pointer(self: &Arc<Block>) -> Result<NonNull<u8>, DeviceError> {
+        let pointer = match self.known_pointer() {
+            Some(pointer) => pointer,
+            None => {
+                let shadow = HostMemory::zeroed(self.buffer.len())?;
+                self.buffer.read(0, &mut shadow.lock())?;
+                self.shadow.get_or_init(|| shadow).as_ptr()
+            }
+        };
+        lock(&BLOCKS).by_pointer.insert(pointer.addr().get(), Arc::clone(self));
+        Ok(pointer)
+    }
+
+    fn shadow_to_device(&self) -> Result<(), DeviceError> {
+        self.shadow.get().map_or(Ok(()), |shadow| self.buffer.map().write(0, &shadow.lock()))
+    }
+
+    fn shadow_from_device(&self) -> Result<(), DeviceError> {
+        self.shadow.get().map_or(Ok(()), |shadow| self.buffer.map().read(0, &mut shadow.lock()))
+    }
+
+    fn register(self, blocks: &mut Blocks) -> Arc<Block> {
+        let block = Arc::new(self);
+        if !block.buffer.is_empty() {
+            blocks.by_address.insert(block.address, Arc::clone(&block));
+        }
+        block
+    }
+
+    fn release(self: Arc<Block>) -> Fallible {
+        let mut blocks = lock(&BLOCKS);
+        if !self.buffer.is_empty() {
+            blocks.by_address.remove(&self.address);
+        }
+        self.known_pointer().and_then(|pointer| blocks.by_pointer.remove(&pointer.addr().get()));
+        drop(blocks);
+        // Queued commands may still load from it.
+        if self.buffer.is_shared() {
+            self.shadow_to_device()?;
+        }
+        Ok(())
+    }
+}
+
+/// Allocates from the device, if need be out of what the thread's pool has kept.
+fn allocate(size: usize, alignment: usize) -> Fallible<Buffer> {
+    let device = machine::get()?.device;
+    Ok(match device.allocate_aligned(size, alignment) {
+        Err(DeviceError::OutOfMemory { .. }) if Pool::for_thread(&device).trim(0) > 0 => {
+            device.allocate_aligned(size, alignment)
+        }
+        outcome => outcome,
+    }?)
+}
+
+/// `VTAMemAlloc`. An empty block takes no page, and has the address of the next one.
+pub(crate) fn allocate_by_pointer(size: usize) -> Fallible<NonNull<u8>> {
+    let mut block = Block::new(allocate(size, PAGE_BYTES)?, size, false);
+    if size == 0
+        && let Ok(next) = allocate(1, PAGE_BYTES)
+    {
+        block.address = next.address();
+    }
+    let block = block.register(&mut lock(&BLOCKS));
+    block.pointer().or_else(|error| block.release().and(Err(error.into())))
+}
+
+/// `VTABufferAlloc`.
+pub(crate) fn allocate_by_handle(size: usize) -> Fallible<*mut u8> {
+    with_handle(Block::new(allocate(size, ALIGNMENT)?, size, true))
+}
+
+/// `VTAWorkspaceAlloc`.
+pub(crate) fn allocate_workspace(size: usize) -> Fallible<*mut u8> {
+    let workspace = Pool::for_thread(&machine::get()?.device).acquire(size)?;
+    let block = Block::new(workspace.buffer().clone(), size, true);
+    with_handle(Block { _workspace: Some(workspace), ..block })
+}
+
+fn with_handle(block: Block) -> Fallible<*mut u8> {
+    let mut blocks = lock(&BLOCKS);
+    let space = match HANDLE_SPACE.get() {
+        Some(space) => space,
+        None => {
+            HostMemory::zeroed(HANDLES * ALIGNMENT).map(|new| HANDLE_SPACE.get_or_init(|| new))?
+        }
+    };
+    let handle = |slot: usize| space.as_ptr().as_ptr().wrapping_add(slot * ALIGNMENT);
+    let mut slots = (blocks.next_handle..HANDLES).chain(0..blocks.next_handle);
+    let slot = slots.find(|&slot| !blocks.by_handle.contains_key(&handle(slot).addr()));
+    let slot = slot.ok_or_else(|| format!("at most {HANDLES} buffers can be alive at once"))?;
+    blocks.next_handle = slot + 1;
+    let block = block.register(&mut blocks);
+    blocks.by_handle.insert(handle(slot).addr(), block);
+    Ok(handle(slot))
+}
+
+/// Whether `value` is or once was a buffer handle, or points just past one.
+pub(crate) fn is_handle(value: usize) -> bool {
+    let start = HANDLE_SPACE.get().map(|space| space.as_ptr().addr().get());
+    start.is_some_and(|start| value.wrapping_sub(start) < HANDLES * ALIGNMENT)
+}
+
+fn bad_handle(handle: usize) -> String {
+    match handle {
+        0 => "the buffer handle is null".into(),
+        _ if is_handle(handle) && handle.is_multiple_of(ALIGNMENT) => {
+            format!("buffer {handle:#x} has been freed")
+        }
+        _ => format!("{handle:#x} is no result of VTABufferAlloc"),
+    }
+}
+
+pub(crate) fn by_handle(handle: usize) -> Fallible<Arc<Block>> {
+    let block = lock(&BLOCKS).by_handle.get(&handle).cloned();
+    Ok(block.ok_or_else(|| bad_handle(handle))?)
+}
+
+/// The block that `pointer` points into or just past, and the offset there.
+pub(crate) fn by_pointer(pointer: usize) -> Fallible<(Arc<Block>, usize)> {
+    let blocks = lock(&BLOCKS);
+    match blocks.by_pointer.range(..=pointer).next_back() {
+        Some((start, block)) if pointer - start <= block.len => {
+            Ok((Arc::clone(block), pointer - start))
+        }
+        _ => Err(format!("{pointer:#x} points into no living result of VTAMemAlloc").into()),
+    }
+}
+
+/// The block that holds `address`, and the offset there.
+pub(crate) fn at_address(address: DeviceAddress) -> Option<(Arc<Block>, usize)> {
+    let blocks = lock(&BLOCKS);
+    let (start, block) = blocks.by_address.range(..=address).next_back()?;
+    let offset = usize::try_from(address.0 - start.0).ok().filter(|&offset| offset < block.len)?;
+    Some((Arc::clone(block), offset))
+}
+
+pub(crate) fn free_by_handle(handle: usize) -> Fallible {
+    let block = lock(&BLOCKS).by_handle.remove(&handle);
+    block.ok_or_else(|| bad_handle(handle))?.release()
+}
+
+pub(crate) fn free_by_pointer(pointer: usize) -> Fallible {
+    let mut blocks = lock(&BLOCKS);
+    let owned = blocks.by_pointer.get(&pointer).is_some_and(|block| !block.has_handle);
+    let block = owned.then(|| blocks.by_pointer.remove(&pointer)).flatten();
+    drop(blocks);
+    block.ok_or_else(|| format!("{pointer:#x} is no living result of VTAMemAlloc"))?.release()
+}
+
+pub(crate) fn is_empty() -> bool {
+    let blocks = lock(&BLOCKS);
+    blocks.by_pointer.is_empty() && blocks.by_handle.is_empty()
+}
+
+/// Keeps the shadows of a launch's buffers in step with the device around `run`.
+pub(crate) fn with_shadows(
+    launch: &Launch,
+    run: impl FnOnce() -> Result<Completion, DeviceError>,
+) -> Result<Completion, DeviceError> {
+    let each = |buffers: &[Buffer], copy: fn(&Block) -> Result<(), DeviceError>| {
+        let mut blocks = buffers.iter().filter_map(|buffer| at_address(buffer.address()));
+        blocks.try_for_each(|(block, _)| copy(&block))
+    };
+    each(&launch.buffers(), Block::shadow_to_device)?;
+    let completion = run()?;
+    each(launch.writes(), Block::shadow_from_device).map(|()| completion)
+}

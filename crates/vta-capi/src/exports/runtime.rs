@@ -1,0 +1,316 @@
+//! `vta/runtime.h`.
+
+use std::ffi::{c_int, c_void};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use vta::isa::{Padding, Transfer};
+use vta::runtime::tvm::{self, KernelKind, Recorded, Recorder};
+use vta::runtime::{Commands, DebugMode, Loop, RuntimeError, Step};
+use vta::{Buffer, CommandQueue, Core};
+
+use super::{host_bytes, host_bytes_mut, opaque, or_null};
+use crate::failure::{call_out, guard};
+use crate::thread_queue::{self, command};
+use crate::{Fallible, blocks, kernels, machine};
+
+type Handle = *mut c_void;
+type Callback = unsafe extern "C-unwind" fn(*mut c_void) -> c_int;
+type Barrier = fn(&CommandQueue, &Buffer, usize, usize) -> Result<(), RuntimeError>;
+
+const TO_DEVICE: c_int = 1;
+const FROM_DEVICE: c_int = 2;
+const WITHIN_DEVICE: c_int = TO_DEVICE | FROM_DEVICE;
+
+fn status(outcome: Option<()>) -> c_int {
+    if outcome.is_some() { 0 } else { -1 }
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn VTABufferAlloc(size: usize) -> Handle {
+    or_null(guard("VTABufferAlloc", || blocks::allocate_by_handle(size)))
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn VTABufferFree(buffer: Handle) {
+    guard("VTABufferFree", || blocks::free_by_handle(buffer.addr()));
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C-unwind" fn VTABufferCopy(
+    from: *const c_void,
+    from_offset: usize,
+    to: *mut c_void,
+    to_offset: usize,
+    size: usize,
+    kind_mask: c_int,
+) {
+    // SAFETY: the caller vouches for each pointer that the mask calls the host's.
+    let source = || unsafe { host_bytes(from, from_offset, size) };
+    // SAFETY: as above.
+    let target = || unsafe { host_bytes_mut(to, to_offset, size) };
+    guard("VTABufferCopy", || {
+        match kind_mask {
+            TO_DEVICE => blocks::by_handle(to.addr())?.write(to_offset, source()?)?,
+            FROM_DEVICE => blocks::by_handle(from.addr())?.read(from_offset, target()?)?,
+            WITHIN_DEVICE => {
+                let bytes = blocks::by_handle(from.addr())?.to_vec(from_offset, size)?;
+                blocks::by_handle(to.addr())?.write(to_offset, &bytes)?;
+            }
+            0 => {
+                // Through a copy, because the two may overlap.
+                let bytes = source()?.to_vec();
+                target()?.copy_from_slice(&bytes);
+            }
+            _ => return Err(format!("mask {kind_mask} is not one of 0 to 3").into()),
+        }
+        Ok(())
+    });
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn VTABufferCPUPtr(_queue: Handle, buffer: Handle) -> *mut c_void {
+    if !blocks::is_handle(buffer.addr()) {
+        return buffer;
+    }
+    or_null(guard("VTABufferCPUPtr", || Ok(blocks::by_handle(buffer.addr())?.pointer()?.as_ptr())))
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn VTATLSCommandHandle() -> Handle {
+    opaque(guard("VTATLSCommandHandle", thread_queue::handle))
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn VTARuntimeShutdown() {
+    guard("VTARuntimeShutdown", || {
+        thread_queue::shut_down();
+        machine::close_if_idle();
+        Ok(())
+    });
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn VTASetDebugMode(queue: Handle, flags: c_int) {
+    let mode = DebugMode::from_bits_truncate(flags.cast_unsigned());
+    guard("VTASetDebugMode", || {
+        thread_queue::with(Some(queue.addr()), |own| {
+            own.queue().set_debug_mode(mode, std::io::stdout());
+            Ok(())
+        })
+    });
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn VTASynchronize(queue: Handle, _wait_cycles: u32) {
+    thread_queue::synchronize(queue.addr());
+}
+
+fn barrier(
+    name: &str,
+    work: Barrier,
+    queue: Handle,
+    buffer: Handle,
+    [bits, start, extent]: [u32; 3],
+) {
+    let bytes = |elements: u32| (elements as usize).saturating_mul(bits.div_ceil(8) as usize);
+    guard(name, || {
+        let block = blocks::by_handle(buffer.addr())?;
+        thread_queue::with(Some(queue.addr()), |own| {
+            Ok(work(own.queue(), block.buffer(), bytes(start), bytes(extent))?)
+        })
+    });
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn VTAReadBarrier(
+    queue: Handle,
+    buffer: Handle,
+    bits: u32,
+    start: u32,
+    extent: u32,
+) {
+    barrier("VTAReadBarrier", CommandQueue::read_barrier, queue, buffer, [bits, start, extent]);
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn VTAWriteBarrier(
+    queue: Handle,
+    buffer: Handle,
+    bits: u32,
+    start: u32,
+    extent: u32,
+) {
+    barrier("VTAWriteBarrier", CommandQueue::write_barrier, queue, buffer, [bits, start, extent]);
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn VTALoadBuffer2D(
+    queue: Handle,
+    source: Handle,
+    offset: u32,
+    x_size: u32,
+    y_size: u32,
+    x_stride: u32,
+    left: u32,
+    top: u32,
+    right: u32,
+    bottom: u32,
+    sram_index: u32,
+    memory_type: u32,
+) {
+    command("VTALoadBuffer2D", Some(queue.addr()), |own| {
+        let rows = tvm::transfer(memory_type, sram_index, [offset, x_size, y_size, x_stride])?;
+        let transfer = Transfer { padding: Padding { top, bottom, left, right }, ..rows };
+        Ok(own.queue_for_work().load(blocks::by_handle(source.addr())?.buffer(), transfer)?)
+    });
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn VTAStoreBuffer2D(
+    queue: Handle,
+    sram_index: u32,
+    memory_type: u32,
+    target: Handle,
+    offset: u32,
+    x_size: u32,
+    y_size: u32,
+    x_stride: u32,
+) {
+    command("VTAStoreBuffer2D", Some(queue.addr()), |own| {
+        let transfer = tvm::transfer(memory_type, sram_index, [offset, x_size, y_size, x_stride])?;
+        Ok(own.queue_for_work().store(blocks::by_handle(target.addr())?.buffer(), transfer)?)
+    });
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn VTADepPush(queue: Handle, from: c_int, to: c_int) -> c_int {
+    status(command("VTADepPush", Some(queue.addr()), |own| {
+        Ok(own.queue().push(tvm::unit(from)?, tvm::unit(to)?)?)
+    }))
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn VTADepPop(queue: Handle, from: c_int, to: c_int) -> c_int {
+    status(command("VTADepPop", Some(queue.addr()), |own| {
+        Ok(own.queue().pop(tvm::unit(from)?, tvm::unit(to)?)?)
+    }))
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn VTAUopLoopBegin(extent: u32, dst: u32, src: u32, wgt: u32) {
+    command("VTAUopLoopBegin", None, |own| {
+        Ok(own.recorder()?.begin_loop(Loop { extent, dst, src, wgt })?)
+    });
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn VTAUopLoopEnd() {
+    command("VTAUopLoopEnd", None, |own| Ok(own.recorder()?.end_loop()?));
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn VTAUopPush(
+    mode: u32,
+    reset: u32,
+    dst: u32,
+    src: u32,
+    wgt: u32,
+    operation: u32,
+    use_imm: u32,
+    imm: i32,
+) {
+    let arguments = [mode, reset, dst, src, wgt, operation, use_imm];
+    command("VTAUopPush", None, |own| Ok(own.recorder()?.push(arguments, imm)?));
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C-unwind" fn VTAPushGEMMOp(
+    slot: *mut Handle,
+    record: Option<Callback>,
+    signature: *mut c_void,
+    len: c_int,
+) -> c_int {
+    // SAFETY: the contract is the same.
+    status(unsafe { push_kernel("VTAPushGEMMOp", KernelKind::Gemm, slot, record, signature, len) })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C-unwind" fn VTAPushALUOp(
+    slot: *mut Handle,
+    record: Option<Callback>,
+    signature: *mut c_void,
+    len: c_int,
+) -> c_int {
+    // SAFETY: the contract is the same.
+    status(unsafe { push_kernel("VTAPushALUOp", KernelKind::Alu, slot, record, signature, len) })
+}
+
+/// The value in a kernel's slot, which is filled if it is null. Threads may share a slot.
+///
+/// # Safety
+/// `slot` must be null or writable.
+unsafe fn slot_value(slot: *mut Handle) -> Fallible<usize> {
+    if slot.is_null() || !slot.is_aligned() {
+        return Err(format!("{slot:p} is no place for a kernel's slot").into());
+    }
+    // SAFETY: the slot is aligned, the caller vouches for it, and only this function touches it.
+    let slot = unsafe { AtomicUsize::from_ptr(slot.cast()) };
+    let fill = |value| (value == 0).then(kernels::new_slot);
+    slot.fetch_update(Ordering::AcqRel, Ordering::Acquire, fill).ok();
+    Ok(slot.load(Ordering::Acquire))
+}
+
+/// # Safety
+/// `slot` must be null or writable, `signature` readable for `len` bytes, and `record` must take it.
+unsafe fn push_kernel(
+    name: &str,
+    kind: KernelKind,
+    slot: *mut Handle,
+    record: Option<Callback>,
+    signature: *mut c_void,
+    len: c_int,
+) -> Option<()> {
+    let unrecorded = command(name, None, |own| {
+        own.check_not_recording()?;
+        let len =
+            usize::try_from(len).map_err(|_| format!("the signature's size {len} is negative"))?;
+        // SAFETY: the caller vouches for both.
+        let (slot, key) = unsafe { (slot_value(slot)?, host_bytes(signature, 0, len)?) };
+        if let Some(kernel) = kernels::find(slot, kind, key)? {
+            kernel.issue(own.queue_for_work())?;
+            return Ok(None);
+        }
+        let record = record.ok_or("the kernel's callback is null")?;
+        own.recorder = Some(Recorder::new(kind));
+        Ok(Some((slot, key.to_vec(), record)))
+    })?;
+    let Some((slot, key, record)) = unrecorded else { return Some(()) };
+    // SAFETY: the caller vouches for the callback, and nothing of ours is borrowed meanwhile.
+    let returned = call_out(|| unsafe { record(signature) });
+    command(name, None, |own| {
+        let kernel = own.recorder.take().ok_or("the kernel's callback was interrupted")?.finish();
+        if returned != 0 {
+            return Err(format!("the kernel's callback returned {returned}").into());
+        }
+        check_hazard(&kernel, own.queue().device().attributes().target.core)?;
+        kernel.issue(own.queue_for_work())?;
+        kernels::keep(slot, kind, &key, Arc::new(kernel));
+        Ok(())
+    })
+}
+
+/// TVM's tuner counts on this refusal to discard schedules that a Xilinx bitstream gets wrong.
+fn check_hazard(recorded: &Recorded, core: Core) -> Fallible {
+    let micro_ops = recorded.kernel.micro_ops();
+    let repeats = |&at: &usize| {
+        micro_ops[at.saturating_sub(2)..at].iter().any(|before| before.dst == micro_ops[at].dst)
+    };
+    match (0..micro_ops.len()).find(repeats) {
+        Some(at) if core == Core::Hls && recorded.step != Step::Reset => Err(format!(
+            "micro-op {at} writes ACC entry {}, as does one of the two before it; the hls core gets that wrong",
+            micro_ops[at].dst.0
+        ).into()),
+        _ => Ok(()),
+    }
+}
