@@ -17,7 +17,7 @@ use crate::vfio::Vfio;
 use crate::{System, lock};
 
 /// For the driver's own streams, which take microseconds, and for a launch whose process has died.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(2);
+pub(crate) const PATIENCE: Duration = Duration::from_secs(3);
 
 /// The memory of accelerators that hung, kept until they have been programmed again.
 static KEPT: Mutex<Vec<(HangMark, Arc<Pool>)>> = Mutex::new(Vec::new());
@@ -152,9 +152,7 @@ impl Fabric {
             let registers = self.hang.as_deref().unwrap_or_default();
             BoardError::new(
                 format!("the accelerator does not finish even a few instructions ({registers})"),
-                format!(
-                    "check that it can reach its memory and has this geometry, then {PROGRAM_AGAIN}"
-                ),
+                format!("check its geometry, memory= and coherent=, then {PROGRAM_AGAIN}"),
             )
         })
     }
