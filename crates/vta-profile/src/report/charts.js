@@ -30,16 +30,33 @@ function showStalls() {
   fillTable("stalls", ["", ...profile.units], profile.states.map((name, state) => [labelled(STATE_COLOURS[state], name), ...cells(state)]));
 }
 
-function showCostliest(choose) {
+// A schedule repeats a few instructions many times, so those of one activity and length share a row.
+function likeInstructions() {
   const critical = new Set(events.critical.map(([event]) => event));
-  const longest = [...events.cycles.keys()].sort((a, b) => events.cycles[b] - events.cycles[a]).slice(0, COSTLIEST);
-  fillTable("costliest", ["instruction", "cycles", "share", "bus wait", "critical", ""], longest.map((event) => [
-    element("button", { title: "Show in the timeline", onclick: () => choose(event) }, nameOf(event)),
-    whole(events.cycles[event]),
-    percent(events.cycles[event]),
-    whole(events.busWait[event]),
-    critical.has(event) ? "yes" : "no",
-    element("code", {}, events.strings[events.text[event]]),
+  const groups = new Map();
+  events.cycles.forEach((cycles, event) => {
+    const key = (cycles - events.busWait[event]) * profile.activities.length + events.activity[event];
+    if (!groups.has(key)) groups.set(key, { longest: event, count: 0, cycles: 0, busWait: 0, critical: 0 });
+    const group = groups.get(key);
+    group.count++;
+    group.cycles += cycles;
+    group.busWait += events.busWait[event];
+    if (critical.has(event)) group.critical += cycles;
+    if (cycles > events.cycles[group.longest]) group.longest = event;
+  });
+  return [...groups.values()];
+}
+
+function showCostliest(choose) {
+  const groups = likeInstructions().sort((a, b) => b.cycles - a.cycles).slice(0, COSTLIEST);
+  fillTable("costliest", ["longest", "times", "cycles", "share", "bus wait", "critical", "instruction"], groups.map((group) => [
+    element("button", { title: "Show in the timeline", onclick: () => choose(group.longest) }, nameOf(group.longest)),
+    whole(group.count),
+    whole(group.cycles),
+    percent(group.cycles),
+    whole(group.busWait),
+    whole(group.critical),
+    element("code", {}, events.strings[events.text[group.longest]]),
   ]));
 }
 

@@ -155,7 +155,8 @@ class Timeline {
       this.pen.fillStyle = rule;
       this.pen.fillRect(x, 4, 1, this.height);
       this.pen.fillStyle = quiet;
-      this.pen.fillText(whole((first + nth) * step), x + 4, AXIS / 2);
+      const label = whole((first + nth) * step);
+      if (x + 4 + this.pen.measureText(label).width < GUTTER + this.width) this.pen.fillText(label, x + 4, AXIS / 2);
     }
   }
 

@@ -1,5 +1,4 @@
 //! The plain command's `--trace`, `--timeline`, `--report` and `--max-cycles`.
-#![allow(dead_code)]
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};

@@ -5,28 +5,48 @@ mod flags;
 mod sheet;
 mod sweep;
 
+use vta_hw_config::Target;
 use vta_isa::{DeviceAddress, Finding, Instruction};
 use vta_job::Job;
 
-#[allow(unused_imports)]
 pub(crate) use self::flags::{ProfileFlags, Profiled};
+use crate::output;
 use crate::status::Status;
 
 #[derive(Debug, clap::Subcommand)]
+#[allow(clippy::large_enum_variant, reason = "a process makes one")]
 pub(crate) enum Command {
     /// Time jobs over ranges of clock, bus width, burst length, latency or geometry
     #[command(after_help = sweep::HELP)]
     Sweep(sweep::SweepArgs),
+    /// List the targets, or print one as a file to copy and change
+    #[command(after_help = "Example:\n  vta-run target pynq > my-board.json")]
+    Target {
+        /// A preset, or a target file to check
+        #[arg(value_name = "NAME|FILE", value_parser = Target::resolve)]
+        target: Option<Target>,
+    },
 }
 
 pub(crate) fn run(command: Command) -> anyhow::Result<Status> {
     match command {
-        Command::Sweep(args) => sweep::run(&args),
+        Command::Sweep(args) => return sweep::run(&args),
+        Command::Target { target: Some(target) } => {
+            output::line(serde_json::to_string_pretty(&target)?)
+        }
+        Command::Target { target: None } => {
+            for Target { name, core, timing, .. } in Target::names().flat_map(Target::preset) {
+                let (clock, bus, accuracy) = (timing.clock_mhz, timing.bus_bits, timing.accuracy);
+                output::line(format_args!(
+                    "{name:<12} {core:<9}  {clock} MHz  {bus:>3}-bit bus  {accuracy}"
+                ));
+            }
+        }
     }
+    Ok(Status::Success)
 }
 
 /// All that the timing model needs of a job: each launch's stream and where it lies.
-#[derive(Clone)]
 struct Launches(Vec<(Vec<Instruction>, DeviceAddress)>);
 
 impl Launches {

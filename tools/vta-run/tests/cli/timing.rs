@@ -79,3 +79,62 @@ fn a_sweep_names_what_it_cannot_vary() {
         jobs.run(&format!("sweep a.json {flags}")).exits(2).says(cause);
     }
 }
+
+#[test]
+fn full_and_timing_modes_count_the_cycles_of_the_rtl() {
+    let jobs = Jobs::new();
+    for (target, cycles) in ["tsim", "tsim-axi64", "tsim-axi128"].into_iter().zip(RTL_CYCLES) {
+        for mode in ["full", "timing"] {
+            let line = format!("a.json --target {target} --mode {mode} --json");
+            let report = &jobs.run(&line).exits(0).reports()[0];
+            assert_eq!([&report["cycles"], &report["profile"]["cycles"]], [cycles; 2], "{line}");
+        }
+    }
+}
+
+#[test]
+fn the_summary_says_how_far_to_trust_it() {
+    let jobs = Jobs::new();
+    jobs.run("b.json --target tsim").exits(0).says("(validated)").says("Storing is the bottleneck");
+    jobs.run("b.json --target pynq").exits(0).says("(calibrated)");
+    jobs.run("b.json --target ultra96").exits(0).says("(extrapolated)");
+}
+
+#[test]
+fn a_printed_target_can_be_changed_and_used() {
+    let jobs = Jobs::new();
+    let wider = jobs.run("target tsim-axi64").exits(0).stdout.replace(": 64,", ": 128,");
+    fs::write(jobs.0.path().join("wider.json"), &wider).unwrap();
+    assert_eq!(jobs.run("a.json --target wider.json --json").reports()[0]["cycles"], RTL_CYCLES[2]);
+    fs::write(jobs.0.path().join("odd.json"), wider.replace(": 128,", ": 96,")).unwrap();
+    jobs.run("a.json --target odd.json").exits(2).says("odd.json: bus_bits is 96");
+}
+
+#[test]
+fn max_cycles_fails_only_a_slower_job() {
+    let jobs = Jobs::new();
+    jobs.run("a.json --max-cycles 25,955").exits(0);
+    jobs.run("a.json --max-cycles 25954").exits(1).says("25,955 cycles are 1 more than");
+    jobs.run("a.json --max-cycles 1 --mode functional").exits(2).says("counts no cycles");
+}
+
+#[test]
+fn each_job_gets_its_own_trace_timeline_and_report() {
+    let jobs = Jobs::new();
+    jobs.run("a.json b.json --trace t.json --timeline t.csv --report r.html").exits(0);
+    for (job, instructions) in [("a", 155), ("b", 130)] {
+        let trace: Value = serde_json::from_str(&jobs.read(&format!("t-{job}.json"))).unwrap();
+        let events = trace["traceEvents"].as_array().unwrap().iter();
+        assert_eq!(events.filter(|event| event["cat"] == "instruction").count(), instructions);
+        assert_eq!(jobs.read(&format!("t-{job}.csv")).lines().count(), 1 + instructions);
+        assert!(jobs.read(&format!("r-{job}.html")).contains(&format!(r#""name":"{job}.json""#)));
+    }
+}
+
+#[test]
+fn a_profile_never_overwrites_the_job_or_another_profile() {
+    let jobs = Jobs::new();
+    jobs.run("a.json --trace ./a.json").exits(2).says("named twice");
+    jobs.run("a.json --trace t --report t").exits(2).says("named twice");
+    jobs.run("a.json --report missing/r.html").exits(2).says("missing/r.html");
+}

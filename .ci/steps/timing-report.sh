@@ -1,0 +1,5 @@
+# shellcheck shell=bash
+# The HTML report in headless Chromium, at 600 and at 100,000 instructions.
+apt_install chromium
+pip_install playwright
+"$CI_PYTHON" crates/vta-profile/tests/browser.py target/release/vta-run
