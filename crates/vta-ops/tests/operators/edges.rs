@@ -21,7 +21,7 @@ fn rows_further_apart_than_a_stride_reaches() {
 
 #[test]
 fn scratchpads_deeper_than_a_loop_counts() {
-    assert_runs(Operator::relu(), &[&[40_000]], geometry([0, 0, 0], [8, 15, 0, 15]));
+    assert_runs(Operator::relu(), &[&[40_000]], geometry([0, 0, 0], [6, 14, 0, 14]));
 }
 
 #[test]
