@@ -21,6 +21,20 @@ def to_int8(values: Array, exponent: int) -> Array:
     return np.clip(np.rint(values / 2.0**exponent), -128, 127).astype(np.int8)
 
 
+def weights_to_int8(weight: Array, exponent: int) -> Array:
+    """Rounds so that each kernel keeps its sum.
+
+    Neighbouring pixels are alike, so a kernel's rounding errors matter mostly through their total.
+    The weights that were nearest to rounding the other way are the ones that do.
+    """
+    exact = np.clip(weight / 2.0**exponent, -128, 127).reshape(*weight.shape[:2], -1)
+    rounded = np.rint(exact)
+    missing = np.rint((exact - rounded).sum(axis=2, keepdims=True))
+    nearness = np.argsort(np.argsort((rounded - exact) * np.sign(missing), axis=2), axis=2)
+    rounded += np.sign(missing) * (nearness < np.abs(missing))
+    return to_int8(rounded, 0).reshape(weight.shape)
+
+
 def best_exponent(values: Array) -> int:
     """The exponent with the least squared error, which may clip a few outliers."""
     widest = int(np.ceil(np.log2(max(float(np.abs(values).max()), 1e-12) / 127)))
@@ -29,6 +43,12 @@ def best_exponent(values: Array) -> int:
         return float(np.square(to_int8(values, exponent) * 2.0**exponent - values).sum())
 
     return min(range(widest - CLIPPING_OCTAVES, widest + 1), key=error)
+
+
+def shift_between(fine: int, coarse: int, name: str) -> int:
+    if coarse < fine:
+        raise ValueError(f"{name} gives almost nothing but zeros; calibrate on other images")
+    return coarse - fine
 
 
 class Calibration:
@@ -47,9 +67,8 @@ class Calibration:
         self._samples[name].append(self._random.choice(x.ravel(), SAMPLES_PER_IMAGE))
         self._means[name].append(x.reshape(x.shape[1], -1).mean(axis=1))
 
-    def exponent(self, *names: str) -> int:
-        """One exponent that suits all of these tensors."""
-        return best_exponent(np.concatenate([s for name in names for s in self._samples[name]]))
+    def exponent(self, name: str) -> int:
+        return best_exponent(np.concatenate(self._samples[name]))
 
     def channel_means(self, name: str) -> Array:
         means: Array = np.mean(self._means[name], axis=0)
@@ -74,13 +93,9 @@ class QuantisedResNet:
         self.image_exponent = calibration.exponent(network.stem.name)
         x = Value("image", self.image_exponent)
         self._lines.append(f"image = input(int8[batch, 3, {IMAGE_SIZE}, {IMAGE_SIZE}])")
-        for stage in network.stages:
-            # Whatever is added within a stage must have the same scale.
-            exponent = calibration.exponent(*(block.name for block in stage))
-            if stage is network.stages[0]:
-                x = self._stem(network.stem, x, exponent)
-            for block in stage:
-                x = self._block(block, x, exponent)
+        x = self._stem(network.stem, x, calibration.exponent(network.blocks[0].first.name))
+        for block in network.blocks:
+            x = self._block(block, x)
         logits = self._head(network, x)
         self.logits_exponent = logits.exponent
         header = [
@@ -100,7 +115,7 @@ class QuantisedResNet:
     def _parameters(self, layer: Layer, x: Value, gain: float = 1) -> tuple[Array, Array, int]:
         """Integer weights, the bias, and the sums' exponent, for an input `gain` times too large."""
         exponent = best_exponent(layer.weight / gain)
-        weight = to_int8(layer.weight / gain, exponent)
+        weight = weights_to_int8(layer.weight / gain, exponent)
         # Rounding the weights moves each channel's mean, and the bias can move it back.
         lost = layer.weight - weight * 2.0**exponent * gain
         drift = lost.reshape(*lost.shape[:2], -1).sum(axis=2)
@@ -108,39 +123,41 @@ class QuantisedResNet:
         exponent += x.exponent
         return weight, np.rint(bias / 2.0**exponent).astype(np.int64), exponent
 
-    def _requantize(self, name: str, sums: Value, bias: Array, exponent: int, relu: bool) -> Value:
-        shift = exponent - sums.exponent
-        if shift < 0:
-            raise ValueError(f"{name} gives almost nothing but zeros; calibrate on other images")
+    def _requantize(self, name: str, sums: Value, bias: Array, exponent: int, relu: bool = True) -> Value:
+        shift = shift_between(sums.exponent, exponent, name)
         # A shift rounds down, so half a step is added first.
         rounding = self._weight(f"{name}.bias", (bias + (1 << shift >> 1)).astype(np.int32))
         floor = ", min=0" if relu else ""
         self._lines.append(f"{name} = requantize({sums.name}, {rounding}, shift={shift}{floor})")
         return Value(name, exponent)
 
-    def _conv(self, layer: Layer, x: Value, exponent: int, relu: bool) -> Value:
-        weight, bias, sums_exponent = self._parameters(layer, x)
+    def _conv(self, layer: Layer, x: Value) -> tuple[Value, Array]:
+        """The sums, and the bias that they still lack."""
+        weight, bias, exponent = self._parameters(layer, x)
         self._lines.append("")
         operands = f"{x.name}, {self._weight(f'{layer.name}.weight', weight)}"
         window = f"stride={layer.stride}, padding={layer.padding}"
-        sums = Value(f"{layer.name}.sums", sums_exponent)
-        self._lines.append(f"{sums.name} = conv2d({operands}, {window})")
-        return self._requantize(layer.name, sums, bias, exponent, relu)
+        self._lines.append(f"{layer.name}.sums = conv2d({operands}, {window})")
+        return Value(f"{layer.name}.sums", exponent), bias
 
     def _stem(self, stem: Layer, image: Value, exponent: int) -> Value:
-        x = self._conv(stem, image, exponent, relu=True)
+        x = self._requantize(stem.name, *self._conv(stem, image), exponent)
         window = f"kernel={POOL_KERNEL}, stride={POOL_STRIDE}, padding={POOL_PADDING}"
         self._lines.append(f"maxpool = max_pool2d({x.name}, {window})")
         return Value("maxpool", exponent)
 
-    def _block(self, block: Block, x: Value, exponent: int) -> Value:
-        inner = self._conv(block.first, x, self._calibration.exponent(block.second.name), relu=True)
-        branch = self._conv(block.second, inner, exponent, relu=False)
+    def _block(self, block: Block, x: Value) -> Value:
+        exponent = self._calibration.exponent
+        inner = self._requantize(block.first.name, *self._conv(block.first, x), exponent(block.second.name))
         if block.shortcut:
-            x = self._conv(block.shortcut, x, exponent, relu=False)
-        self._lines.append(f"{block.name}.sums = add({branch.name}, {x.name})")
-        self._lines.append(f"{block.name} = requantize({block.name}.sums, min=0)")
-        return Value(block.name, exponent)
+            name = block.shortcut.name
+            x = self._requantize(name, *self._conv(block.shortcut, x), exponent(f"{name}.result"), relu=False)
+        branch, bias = self._conv(block.second, inner)
+        # The shortcut joins the 32-bit sums, so that the branch is rounded only once.
+        total = Value(f"{block.name}.sums", branch.exponent)
+        shift = shift_between(branch.exponent, x.exponent, block.name)
+        self._lines.append(f"{total.name} = add({branch.name}, {x.name}, shift={shift})")
+        return self._requantize(block.name, total, bias, exponent(block.name))
 
     def _head(self, network: ResNet, x: Value) -> Value:
         """Averages by summing: the division goes into the classifier's weights and loses no bits."""
@@ -155,7 +172,7 @@ class QuantisedResNet:
         ]
         sums = Value("avgpool.sums", x.exponent - octaves)
         exponent = max(self._calibration.exponent(layer.name), sums.exponent)
-        features = self._requantize("avgpool", sums, np.zeros(channels), exponent, relu=True)
+        features = self._requantize("avgpool", sums, np.zeros(channels), exponent)
         weight, bias, exponent = self._parameters(layer, features, gain=pixels / 2**octaves)
         self._lines.append("")
         self._lines.append(f"fc.sums = matmul(avgpool, {self._weight('fc.weight', weight.T)})")

@@ -39,7 +39,7 @@ def _conv2d(x: Array, weight: Array, stride: int, padding: int) -> Array:
 
 
 OPERATORS: dict[str, Callable[..., Any]] = {
-    "add": lambda a, b: a.astype(np.int32) + b,
+    "add": lambda a, b, shift=0: a.astype(np.int32) + (b.astype(np.int32) << shift),
     "bias_add": _bias_add,
     "conv2d": _conv2d,
     "matmul": lambda a, b: a.astype(np.int32) @ b.astype(np.int32),

@@ -44,10 +44,10 @@ class Block:
 
 @dataclass
 class ResNet:
-    """A ResNet of basic blocks. The blocks of a stage add to one running tensor."""
+    """A ResNet of basic blocks."""
 
     stem: Layer
-    stages: list[list[Block]]
+    blocks: list[Block]
     classifier: Layer
 
     def logits(self, image: Array, observe: Callable[[str, Array], None] = lambda *_: None) -> Array:
@@ -61,11 +61,13 @@ class ResNet:
 
         x = np.maximum(convolve(self.stem, image[None]), 0)
         x = max_pool2d(x, POOL_KERNEL, POOL_STRIDE, POOL_PADDING)
-        for stage in self.stages:
-            for block in stage:
-                branch = convolve(block.second, np.maximum(convolve(block.first, x), 0))
-                x = np.maximum(branch + (convolve(block.shortcut, x) if block.shortcut else x), 0)
-                observe(block.name, x)
+        for block in self.blocks:
+            branch = convolve(block.second, np.maximum(convolve(block.first, x), 0))
+            if block.shortcut:
+                x = convolve(block.shortcut, x)
+                observe(f"{block.shortcut.name}.result", x)
+            x = np.maximum(branch + x, 0)
+            observe(block.name, x)
         features = x.mean(axis=(2, 3))
         observe(self.classifier.name, features)
         logits: Array = features[0] @ self.classifier.weight.T + self.classifier.bias
@@ -104,8 +106,8 @@ def load_resnet(path: Path) -> ResNet:
         return blocks
 
     stem = folded("conv1", "bn1", 2)
-    stages = [stage(f"layer{number}") for number in range(1, 5)]
-    return ResNet(stem, stages, Layer("fc", parameter("fc.weight"), parameter("fc.bias")))
+    blocks = [block for number in range(1, 5) for block in stage(f"layer{number}")]
+    return ResNet(stem, blocks, Layer("fc", parameter("fc.weight"), parameter("fc.bias")))
 
 
 def load_image(path: Path) -> Array:
