@@ -1,0 +1,227 @@
+//! PropagateSharding: from a few annotations to a placement for every tensor.
+
+use super::Sharded;
+use super::ir::{Action, Module, Node, NodeId};
+use super::rules::{self, Factor};
+use crate::AxisPlacement::{self, Partial, Replicated, Sharded as Cut};
+use crate::{Error, Graph, Mesh, Op, Placement, graph, limits};
+
+/// What a node does along one mesh axis.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Choice {
+    /// Each device takes a block of this factor.
+    Split(usize),
+    /// Its operands and its result all lie so.
+    Uniform(AxisPlacement),
+}
+
+/// Decides one mesh axis. The axes do not influence one another.
+struct Solver<'a> {
+    nodes: &'a [graph::Node],
+    factors: &'a [Vec<Factor>],
+    /// Each node's users, and which of their operands it is.
+    users: &'a [Vec<(usize, usize)>],
+    choices: Vec<Option<Choice>>,
+}
+
+impl Solver<'_> {
+    fn result(&self, node: usize) -> Option<AxisPlacement> {
+        Some(match self.choices[node]? {
+            Choice::Split(factor) => self.factors[node][factor].result.map_or(Partial, Cut),
+            Choice::Uniform(entry) => entry,
+        })
+    }
+
+    fn need(&self, node: usize, operand: usize) -> Option<AxisPlacement> {
+        Some(match self.choices[node]? {
+            Choice::Split(factor) => {
+                self.factors[node][factor].operands[operand].map_or(Replicated, Cut)
+            }
+            Choice::Uniform(entry) => entry,
+        })
+    }
+
+    /// Forward wins over backward, and each choice may allow more in the other direction.
+    fn solve(&mut self) {
+        loop {
+            let mut progress = false;
+            for node in 0..self.nodes.len() {
+                progress |= self.decide(node, Solver::suited_to_operands);
+            }
+            for node in (0..self.nodes.len()).rev() {
+                progress |= self.decide(node, Solver::suited_to_users);
+            }
+            if !progress {
+                return;
+            }
+        }
+    }
+
+    fn decide(&mut self, node: usize, choose: fn(&Self, usize) -> Option<Choice>) -> bool {
+        if self.choices[node].is_some() {
+            return false;
+        }
+        self.choices[node] = choose(self, node);
+        self.choices[node].is_some()
+    }
+
+    /// Where operands disagree, an annotated one stays in place, or else the largest.
+    fn suited_to_operands(&self, node: usize) -> Option<Choice> {
+        let graph::Node { op, operands, .. } = &self.nodes[node];
+        if rules::is_linear(op) && operands.iter().all(|x| self.result(x.0) == Some(Partial)) {
+            return Some(Choice::Uniform(Partial));
+        }
+        let candidates = operands.iter().enumerate().filter_map(|(nth, operand)| {
+            let Some(Cut(axis)) = self.result(operand.0) else { return None };
+            let factor = self.factors[node].iter().position(|f| f.operands[nth] == Some(axis))?;
+            let source = &self.nodes[operand.0];
+            let bytes = source.ty.elements() * source.ty.dtype.bytes();
+            Some(((source.op.placement().is_some(), bytes), factor))
+        });
+        candidates.max().map(|(_, factor)| Choice::Split(factor))
+    }
+
+    /// An annotation comes first, and even its `R` binds. A redistribute asks for nothing.
+    fn suited_to_users(&self, node: usize) -> Option<Choice> {
+        let yielding = |axis| self.factors[node].iter().position(|f| f.result == axis);
+        let candidates = self.users[node].iter().filter_map(|&(user, nth)| {
+            let annotation = match self.nodes[user].op {
+                Op::Redistribute(_) => return None,
+                Op::AnnotateSharding(_) => true,
+                _ => false,
+            };
+            let choice = match self.need(user, nth)? {
+                Cut(axis) => Choice::Split(yielding(Some(axis))?),
+                Partial => Choice::Split(yielding(None)?),
+                Replicated => annotation.then_some(Choice::Uniform(Replicated))?,
+            };
+            Some((annotation, choice))
+        });
+        candidates.min_by_key(|&(annotation, _)| !annotation).map(|(_, choice)| choice)
+    }
+}
+
+/// The placement of a node's result, and those that it needs of its operands.
+struct Decision {
+    result: Placement,
+    needs: Vec<Placement>,
+}
+
+impl Graph {
+    /// The first pass, PropagateSharding: gives every tensor a placement on `mesh`.
+    ///
+    /// Splits spread from the annotations in both directions; what they do not reach is replicated.
+    /// Where a node needs an operand otherwise than it was produced, a redistribute is inserted.
+    /// Partial sums are left for the next pass to reduce. A single device suits any annotation.
+    pub fn propagate_sharding(&self, mesh: &Mesh) -> Result<Sharded, Error> {
+        self.check_fits(mesh)?;
+        let users = self.users();
+        let stages = self.resolve_stages(&users);
+        let mut module = Module::new(self.clone().into(), mesh.clone());
+        let mut ids: Vec<NodeId> = Vec::new();
+        let decisions = self.decide(mesh, &users);
+        for ((node, Decision { result, needs }), stage) in
+            self.nodes.iter().zip(decisions).zip(stages)
+        {
+            let mut operands: Vec<NodeId> = node.operands.iter().map(|x| ids[x.0]).collect();
+            if node.op.placement().is_some() {
+                ids.push(module.convert(operands[0], &result, stage));
+                continue;
+            }
+            for (operand, need) in operands.iter_mut().zip(&needs) {
+                if !module.nodes[*operand].placement.is_partial() {
+                    *operand = module.convert(*operand, need, stage);
+                }
+            }
+            ids.push(module.push(Node {
+                name: node.name.clone(),
+                origin: node.name.clone(),
+                action: Action::Op(node.op.clone()),
+                operands,
+                needs,
+                ty: node.ty.clone(),
+                placement: result,
+                stage,
+                halos: Vec::new(),
+            }));
+        }
+        for output in &self.outputs {
+            let mut node = module.nodes[ids[output.0]].clone();
+            let summed = |&entry| if entry == Partial { Replicated } else { entry };
+            node.placement = Placement(node.placement.0.iter().map(summed).collect());
+            let (operands, needs) = (vec![ids[output.0]], vec![node.placement.clone()]);
+            let name = self.nodes[output.0].name.clone();
+            module.push(Node { name, action: Action::Output, operands, needs, ..node });
+        }
+        Ok(Sharded(module.without_dead_nodes()))
+    }
+
+    fn check_fits(&self, mesh: &Mesh) -> Result<(), Error> {
+        if self.outputs.is_empty() {
+            return Err(Error::Invalid("the graph has no output; add a line `output NAME`".into()));
+        }
+        if mesh.devices() * self.stages() > limits::DEVICES {
+            return Err(Error::Invalid(format!(
+                "{} stages on a mesh of {mesh} are past the limit of {} devices",
+                self.stages(),
+                limits::DEVICES
+            )));
+        }
+        self.nodes.iter().try_for_each(|node| match node.op.placement() {
+            Some(placement) if mesh.devices() > 1 && placement.0.len() != mesh.rank() => Err(node
+                .error(format_args!(
+                    "the placement \"{placement}\" is impossible on the mesh {mesh}: \
+                     it needs one entry for each mesh axis, {} in all",
+                    mesh.rank()
+                ))),
+            _ => Ok(()),
+        })
+    }
+
+    fn users(&self) -> Vec<Vec<(usize, usize)>> {
+        let mut users = vec![Vec::new(); self.nodes.len()];
+        for (user, node) in self.nodes.iter().enumerate() {
+            for (nth, operand) in node.operands.iter().enumerate() {
+                users[operand.0].push((user, nth));
+            }
+        }
+        users
+    }
+
+    fn resolve_stages(&self, users: &[Vec<(usize, usize)>]) -> Vec<usize> {
+        let mut stages = vec![0; self.nodes.len()];
+        for (index, node) in self.nodes.iter().enumerate().rev() {
+            let first_use = users[index].iter().map(|&(user, _)| stages[user]).min();
+            stages[index] = node.stage.or(first_use).unwrap_or(0);
+        }
+        stages
+    }
+
+    fn decide(&self, mesh: &Mesh, users: &[Vec<(usize, usize)>]) -> Vec<Decision> {
+        let nodes = &self.nodes[..];
+        let factors = nodes.iter().map(|node| {
+            let types: Vec<_> = node.operands.iter().map(|x| nodes[x.0].ty.clone()).collect();
+            rules::factors(&node.op, &types, &node.ty)
+        });
+        let factors: Vec<Vec<Factor>> = factors.collect();
+        let solve = |(axis, &extent): (usize, &usize)| {
+            let annotated = |node: &graph::Node| {
+                let placement = node.op.placement().filter(|_| extent > 1)?;
+                Some(Choice::Uniform(placement.0[axis]))
+            };
+            let choices = nodes.iter().map(annotated).collect();
+            let mut solver = Solver { nodes, factors: &factors, users, choices };
+            solver.solve();
+            solver
+        };
+        let solvers: Vec<Solver<'_>> = mesh.shape().iter().enumerate().map(solve).collect();
+        let across = |entry: &dyn Fn(&Solver<'_>) -> Option<AxisPlacement>| {
+            Placement(solvers.iter().map(|solver| entry(solver).unwrap_or(Replicated)).collect())
+        };
+        let decision = |(index, node): (usize, &graph::Node)| Decision {
+            result: across(&|solver| solver.result(index)),
+            needs: (0..node.operands.len()).map(|nth| across(&|s| s.need(index, nth))).collect(),
+        };
+        nodes.iter().enumerate().map(decision).collect()
+    }
+}

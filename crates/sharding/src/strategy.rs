@@ -1,0 +1,200 @@
+//! Ready-made ways to spread any graph over devices.
+
+use std::fmt;
+use std::str::FromStr;
+
+use crate::AxisPlacement::{self, Replicated, Sharded as Cut};
+use crate::{Error, Graph, Mesh, Op, Placement, Predictor, Value, join, limits};
+
+/// What the devices along one mesh axis divide among themselves.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Split {
+    /// Axis 0 of the inputs. Nothing passes between layers.
+    Batch,
+    /// Each layer's output channels. Its int8 results are gathered for the next.
+    Channels,
+    /// Each layer's input channels, the axis that is summed over. Its int32 sums are reduced.
+    Contracted,
+    /// The height of the images. Neighbours exchange halos.
+    Rows,
+}
+
+impl Split {
+    /// Every split.
+    pub const ALL: &[Split] = &[Split::Batch, Split::Channels, Split::Contracted, Split::Rows];
+
+    fn name(self) -> &'static str {
+        ["batch", "channels", "contracted", "rows"][self as usize]
+    }
+
+    fn of_input(self, rank: usize) -> AxisPlacement {
+        match (self, rank) {
+            (Split::Batch, 1..) => Cut(0),
+            (Split::Rows, 4) => Cut(2),
+            _ => Replicated,
+        }
+    }
+
+    fn of_weights(self, layer: &Op) -> AxisPlacement {
+        match (self, layer) {
+            (Split::Channels, Op::Matmul) | (Split::Contracted, Op::Conv2d { groups: 1, .. }) => {
+                Cut(1)
+            }
+            (Split::Channels | Split::Contracted, _) => Cut(0),
+            (Split::Batch | Split::Rows, _) => Replicated,
+        }
+    }
+}
+
+impl fmt::Display for Split {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+impl FromStr for Split {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Split, Error> {
+        let split = Split::ALL.iter().find(|split| split.name().eq_ignore_ascii_case(text.trim()));
+        let unknown = || format!("`{text}` is no split; there are {}", join(Split::ALL, ", "));
+        split.copied().ok_or_else(|| Error::Invalid(unknown()))
+    }
+}
+
+/// A way to spread a graph over devices.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Strategy {
+    /// The mesh of each stage.
+    pub mesh: Mesh,
+    /// One for each mesh axis, in place of the graph's annotations; or none, to keep them.
+    pub splits: Vec<Split>,
+    /// Into how many balanced stages the graph is cut; or None, to keep its own.
+    pub stages: Option<usize>,
+}
+
+impl Strategy {
+    /// The graph's own annotations and stages, on this mesh.
+    pub fn new(mesh: Mesh) -> Strategy {
+        Strategy { mesh, ..Strategy::default() }
+    }
+
+    /// The strategies worth comparing for a graph on exactly this many devices: each split, a
+    /// pipeline, pipelines of batch splits, and the graph's own annotations where they fit.
+    pub fn candidates(graph: &Graph, devices: usize) -> Result<Vec<Strategy>, Error> {
+        let on = |width: usize, split: Split, stages: usize| {
+            let splits = if width > 1 { vec![split] } else { Vec::new() };
+            Ok(Strategy {
+                mesh: Mesh::new(&[width])?,
+                splits,
+                stages: (stages > 1 || graph.stages() > 1).then_some(stages),
+            })
+        };
+        if devices == 1 {
+            return Ok(vec![on(1, Split::Batch, 1)?]);
+        }
+        let splits = Split::ALL.iter().filter(|&&split| graph.with_splits(&[split]).is_ok());
+        let mut strategies =
+            splits.map(|&split| on(devices, split, 1)).collect::<Result<Vec<_>, Error>>()?;
+        let layers = graph.nodes.iter().filter(|node| has_weights(&node.op)).count();
+        for stages in (2..=devices.min(layers)).filter(|&stages| devices.is_multiple_of(stages)) {
+            strategies.push(on(devices / stages, Split::Batch, stages)?);
+        }
+        if graph.is_annotated() || graph.stages() > 1 {
+            let width = devices / graph.stages();
+            let mesh = if graph.mesh().rank() > 1 {
+                graph.mesh().clone()
+            } else {
+                Mesh::new(&[width.max(1)])?
+            };
+            if mesh.devices() * graph.stages() == devices && graph.propagate_sharding(&mesh).is_ok()
+            {
+                strategies.push(Strategy::new(mesh));
+            }
+        }
+        Ok(strategies)
+    }
+
+    /// The graph with its batch once for each part of this strategy's batch split.
+    pub fn scale_batch(&self, graph: &Graph) -> Result<Graph, Error> {
+        let axes = self.splits.iter().zip(self.mesh.shape());
+        let parts = axes.filter(|(split, _)| **split == Split::Batch).map(|(_, extent)| extent);
+        graph.with_batch(
+            parts.fold(graph.batch().unwrap_or(1), |batch, &parts| batch.saturating_mul(parts)),
+        )
+    }
+
+    /// The graph with this strategy's annotations and stages, to be lowered on its mesh.
+    pub fn apply(&self, graph: &Graph, predictor: &Predictor) -> Result<Graph, Error> {
+        let graph = match self.splits.len() {
+            0 => graph.clone(),
+            given if given == self.mesh.rank() => graph.with_splits(&self.splits)?,
+            given => {
+                return Err(Error::Invalid(format!(
+                    "the mesh {} needs one split for each axis, {} in all, not {given}",
+                    self.mesh,
+                    self.mesh.rank()
+                )));
+            }
+        };
+        match self.stages {
+            Some(stages) => graph.with_balanced_stages(stages, &self.mesh, predictor),
+            None => Ok(graph),
+        }
+    }
+}
+
+fn has_weights(op: &Op) -> bool {
+    matches!(op, Op::Matmul | Op::Conv2d { .. })
+}
+
+impl Graph {
+    /// The graph with the annotations of one split for each mesh axis, instead of its own.
+    fn with_splits(&self, splits: &[Split]) -> Result<Graph, Error> {
+        let mut applied = vec![false; splits.len()];
+        let mut annotations = 0;
+        let mut annotate = |graph: &mut Graph, value: Value, entries: Vec<AxisPlacement>| {
+            if entries.iter().all(|&entry| entry == Replicated) {
+                return Ok(value);
+            }
+            applied
+                .iter_mut()
+                .zip(&entries)
+                .for_each(|(done, &entry)| *done |= entry != Replicated);
+            let stem: String =
+                graph.nodes[value.0].name.chars().take(limits::NAME_CHARACTERS / 2).collect();
+            let mut name = format!("{stem}.split");
+            while self.find(&name).or(graph.find(&name)).is_some() {
+                annotations += 1;
+                name = format!("{stem}.split{annotations}");
+            }
+            graph.add(&name, Op::AnnotateSharding(Placement(entries)), &[value])
+        };
+        let whole = Placement(vec![Replicated; splits.len()]);
+        let graph = self.rewrite(|graph, old, node, operands| {
+            let mut operands = operands.to_vec();
+            if node.op.placement().is_some() {
+                // An output must keep its name.
+                let kept = self.outputs.contains(&old).then(|| Op::Redistribute(whole.clone()));
+                return kept.map_or(Ok(operands[0]), |op| graph.add(&node.name, op, &operands));
+            }
+            if has_weights(&node.op) {
+                let entries = splits.iter().map(|split| split.of_weights(&node.op)).collect();
+                operands[1] = annotate(graph, operands[1], entries)?;
+            }
+            let value = graph.add_at(&node.name, node.op.clone(), &operands, node.line)?;
+            if node.op.is_input() && !self.outputs.contains(&old) {
+                let entries =
+                    splits.iter().map(|split| split.of_input(node.ty.shape.len())).collect();
+                return annotate(graph, value, entries);
+            }
+            Ok(value)
+        })?;
+        match splits.iter().zip(applied).find(|(_, applied)| !applied) {
+            Some((split, _)) => Err(Error::Invalid(format!("the graph has no {split} to split"))),
+            None => Ok(graph),
+        }
+    }
+}
