@@ -33,7 +33,9 @@ def find_weights(model: str) -> Path:
     try:
         return Path(hf_hub_download(model, "model.safetensors"))
     except Exception as error:  # The hub's errors share no base class.
-        raise ValueError(f"`{model}` is no file or folder, and its download failed: {error}") from error
+        raise ValueError(
+            f"`{model}` is no file or folder, and its download failed: {error}"
+        ) from error
 
 
 def find_images(paths: list[Path]) -> list[Path]:
@@ -42,8 +44,14 @@ def find_images(paths: list[Path]) -> list[Path]:
     images = []
     for path in paths:
         if path.is_dir():
-            visible = (file for file in sorted(path.iterdir()) if not file.name.startswith("."))
-            images += [file for file in visible if suffixes.get(file.suffix.lower()) in Image.OPEN]
+            visible = (
+                file for file in sorted(path.iterdir()) if not file.name.startswith(".")
+            )
+            images += [
+                file
+                for file in visible
+                if suffixes.get(file.suffix.lower()) in Image.OPEN
+            ]
         else:
             images.append(path)
     if not images:
@@ -64,8 +72,13 @@ def compare(network: ResNet, quantised: QuantisedResNet, paths: list[Path]) -> b
     for path in paths:
         image = load_image(path)
         images.append(to_int8(image, quantised.image_exponent))
-        values = evaluate(quantised.text, {**quantised.weights, "image": images[-1][None]})
-        expected, found = int(network.logits(image).argmax()), int(values["logits"].argmax())
+        values = evaluate(
+            quantised.text, {**quantised.weights, "image": images[-1][None]}
+        )
+        expected, found = (
+            int(network.logits(image).argmax()),
+            int(values["logits"].argmax()),
+        )
         agreed += expected == found
         print(f"{expected:6}{found:6}  {path.name}")
     print(f"the top class agrees on {agreed} of {len(paths)} images")
@@ -90,7 +103,9 @@ def main() -> int:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("images", type=Path, nargs="+", help="images or folders to calibrate on")
+    parser.add_argument(
+        "images", type=Path, nargs="+", help="images or folders to calibrate on"
+    )
     parser.add_argument("--out", type=Path, required=True, help="the folder to write")
     parser.add_argument(
         "--model",

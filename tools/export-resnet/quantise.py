@@ -9,7 +9,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from resnet import IMAGE_SIZE, POOL_KERNEL, POOL_PADDING, POOL_STRIDE, Block, Layer, ResNet
+from resnet import (
+    IMAGE_SIZE,
+    POOL_KERNEL,
+    POOL_PADDING,
+    POOL_STRIDE,
+    Block,
+    Layer,
+    ResNet,
+)
 from windows import Array
 
 SAMPLES_PER_IMAGE = 8192
@@ -30,7 +38,9 @@ def weights_to_int8(weight: Array, exponent: int) -> Array:
     exact = np.clip(weight / 2.0**exponent, -128, 127).reshape(*weight.shape[:2], -1)
     rounded = np.rint(exact)
     missing = np.rint((exact - rounded).sum(axis=2, keepdims=True))
-    nearness = np.argsort(np.argsort((rounded - exact) * np.sign(missing), axis=2), axis=2)
+    nearness = np.argsort(
+        np.argsort((rounded - exact) * np.sign(missing), axis=2), axis=2
+    )
     rounded += np.sign(missing) * (nearness < np.abs(missing))
     return to_int8(rounded, 0).reshape(weight.shape)
 
@@ -40,14 +50,18 @@ def best_exponent(values: Array) -> int:
     widest = int(np.ceil(np.log2(max(float(np.abs(values).max()), 1e-12) / 127)))
 
     def error(exponent: int) -> float:
-        return float(np.square(to_int8(values, exponent) * 2.0**exponent - values).sum())
+        return float(
+            np.square(to_int8(values, exponent) * 2.0**exponent - values).sum()
+        )
 
     return min(range(widest - CLIPPING_OCTAVES, widest + 1), key=error)
 
 
 def shift_between(fine: int, coarse: int, name: str) -> int:
     if coarse < fine:
-        raise ValueError(f"{name} gives almost nothing but zeros; calibrate on other images")
+        raise ValueError(
+            f"{name} gives almost nothing but zeros; calibrate on other images"
+        )
     return coarse - fine
 
 
@@ -86,14 +100,18 @@ class Value:
 class QuantisedResNet:
     """The text of the graph, its weights, and the exponents of its input and output."""
 
-    def __init__(self, network: ResNet, calibration: Calibration, weights_file: str) -> None:
+    def __init__(
+        self, network: ResNet, calibration: Calibration, weights_file: str
+    ) -> None:
         self._calibration = calibration
         self._lines: list[str] = []
         self.weights: dict[str, Array] = {}
         self.image_exponent = calibration.exponent(network.stem.name)
         x = Value("image", self.image_exponent)
         self._lines.append(f"image = input(int8[batch, 3, {IMAGE_SIZE}, {IMAGE_SIZE}])")
-        x = self._stem(network.stem, x, calibration.exponent(network.blocks[0].first.name))
+        x = self._stem(
+            network.stem, x, calibration.exponent(network.blocks[0].first.name)
+        )
         for block in network.blocks:
             x = self._block(block, x)
         logits = self._head(network, x)
@@ -112,7 +130,9 @@ class QuantisedResNet:
         self._lines.append(f"{name} = weight({values.dtype}{list(values.shape)})")
         return name
 
-    def _parameters(self, layer: Layer, x: Value, gain: float = 1) -> tuple[Array, Array, int]:
+    def _parameters(
+        self, layer: Layer, x: Value, gain: float = 1
+    ) -> tuple[Array, Array, int]:
         """Integer weights, the bias, and the sums' exponent, for an input `gain` times too large."""
         exponent = best_exponent(layer.weight / gain)
         weight = weights_to_int8(layer.weight / gain, exponent)
@@ -123,12 +143,18 @@ class QuantisedResNet:
         exponent += x.exponent
         return weight, np.rint(bias / 2.0**exponent).astype(np.int64), exponent
 
-    def _requantize(self, name: str, sums: Value, bias: Array, exponent: int, relu: bool = True) -> Value:
+    def _requantize(
+        self, name: str, sums: Value, bias: Array, exponent: int, relu: bool = True
+    ) -> Value:
         shift = shift_between(sums.exponent, exponent, name)
         # A shift rounds down, so half a step is added first.
-        rounding = self._weight(f"{name}.bias", (bias + (1 << shift >> 1)).astype(np.int32))
+        rounding = self._weight(
+            f"{name}.bias", (bias + (1 << shift >> 1)).astype(np.int32)
+        )
         floor = ", min=0" if relu else ""
-        self._lines.append(f"{name} = requantize({sums.name}, {rounding}, shift={shift}{floor})")
+        self._lines.append(
+            f"{name} = requantize({sums.name}, {rounding}, shift={shift}{floor})"
+        )
         return Value(name, exponent)
 
     def _conv(self, layer: Layer, x: Value) -> tuple[Value, Array]:
@@ -148,15 +174,24 @@ class QuantisedResNet:
 
     def _block(self, block: Block, x: Value) -> Value:
         exponent = self._calibration.exponent
-        inner = self._requantize(block.first.name, *self._conv(block.first, x), exponent(block.second.name))
+        inner = self._requantize(
+            block.first.name, *self._conv(block.first, x), exponent(block.second.name)
+        )
         if block.shortcut:
             name = block.shortcut.name
-            x = self._requantize(name, *self._conv(block.shortcut, x), exponent(f"{name}.result"), relu=False)
+            x = self._requantize(
+                name,
+                *self._conv(block.shortcut, x),
+                exponent(f"{name}.result"),
+                relu=False,
+            )
         branch, bias = self._conv(block.second, inner)
         # The shortcut joins the 32-bit sums, so that the branch is rounded only once.
         total = Value(f"{block.name}.sums", branch.exponent)
         shift = shift_between(branch.exponent, x.exponent, block.name)
-        self._lines.append(f"{total.name} = add({branch.name}, {x.name}, shift={shift})")
+        self._lines.append(
+            f"{total.name} = add({branch.name}, {x.name}, shift={shift})"
+        )
         return self._requantize(block.name, total, bias, exponent(block.name))
 
     def _head(self, network: ResNet, x: Value) -> Value:
@@ -173,9 +208,13 @@ class QuantisedResNet:
         sums = Value("avgpool.sums", x.exponent - octaves)
         exponent = max(self._calibration.exponent(layer.name), sums.exponent)
         features = self._requantize("avgpool", sums, np.zeros(channels), exponent)
-        weight, bias, exponent = self._parameters(layer, features, gain=pixels / 2**octaves)
+        weight, bias, exponent = self._parameters(
+            layer, features, gain=pixels / 2**octaves
+        )
         self._lines.append("")
-        self._lines.append(f"fc.sums = matmul(avgpool, {self._weight('fc.weight', weight.T)})")
+        self._lines.append(
+            f"fc.sums = matmul(avgpool, {self._weight('fc.weight', weight.T)})"
+        )
         # Left in 32 bits: eight would tie the best classes.
         offsets = self._weight("fc.bias", bias.astype(np.int32))
         self._lines.append(f"logits = bias_add(fc.sums, {offsets})")

@@ -30,12 +30,16 @@ def _bias_add(x: Array, bias: Array) -> Array:
 
 def _requantize(x: Array, bias: Array | None = None, **attributes: int) -> Array:
     shifted = (x if bias is None else _bias_add(x, bias)) >> attributes.get("shift", 0)
-    return np.clip(shifted, attributes.get("min", -128), attributes.get("max", 127)).astype(np.int8)
+    return np.clip(
+        shifted, attributes.get("min", -128), attributes.get("max", 127)
+    ).astype(np.int8)
 
 
 def _conv2d(x: Array, weight: Array, stride: int, padding: int) -> Array:
     # Every partial sum is an integer far below 2**53, so doubles are exact, and faster.
-    return conv2d(x.astype(np.float64), weight.astype(np.float64), stride, padding).astype(np.int32)
+    return conv2d(
+        x.astype(np.float64), weight.astype(np.float64), stride, padding
+    ).astype(np.int32)
 
 
 OPERATORS: dict[str, Callable[..., Any]] = {
@@ -55,9 +59,13 @@ def evaluate(graph: str, tensors: dict[str, Array]) -> dict[str, Array]:
     values: dict[str, Array] = {}
     for name, operator, arguments in NODE.findall(graph):
         if operator not in ("input", "weight"):
-            attributes = {key: json.loads(value) for key, value in ATTRIBUTE.findall(arguments)}
+            attributes = {
+                key: json.loads(value) for key, value in ATTRIBUTE.findall(arguments)
+            }
             names = ATTRIBUTE.sub("", arguments).replace(",", " ").split()
-            operands = [values[name] if name in values else tensors[name] for name in names]
+            operands = [
+                values[name] if name in values else tensors[name] for name in names
+            ]
             values[name] = OPERATORS[operator](*operands, **attributes)
     return values
 
@@ -68,7 +76,10 @@ def activations_are_healthy(values: dict[str, Array]) -> bool:
     healthy = True
     for name, value in values.items():
         if value.dtype == np.int8:
-            nonzero, saturated = np.mean(value != 0), np.mean((value == 127) | (value == -128))
+            nonzero, saturated = (
+                np.mean(value != 0),
+                np.mean((value == 127) | (value == -128)),
+            )
             levels = len(np.unique(value))
             fine = nonzero >= LEAST_NONZERO and levels >= LEAST_LEVELS
             fine = fine and saturated <= MOST_SATURATED
@@ -83,11 +94,17 @@ def main() -> int:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("graph", type=Path, help="the exported graph")
-    parser.add_argument("logits", type=Path, nargs="*", help=".npy files that vta-run wrote")
-    parser.add_argument("--image", type=Path, help="the input (default: image.npy by the graph)")
+    parser.add_argument(
+        "logits", type=Path, nargs="*", help=".npy files that vta-run wrote"
+    )
+    parser.add_argument(
+        "--image", type=Path, help="the input (default: image.npy by the graph)"
+    )
     arguments = parser.parse_args()
     tensors = load_file(arguments.graph.with_suffix(".safetensors"))
-    tensors["image"] = np.load(arguments.image or arguments.graph.with_name("image.npy"))
+    tensors["image"] = np.load(
+        arguments.image or arguments.graph.with_name("image.npy")
+    )
     values = evaluate(arguments.graph.read_text(encoding="utf-8"), tensors)
     passed = activations_are_healthy(values)
     for path in arguments.logits:

@@ -50,7 +50,9 @@ class ResNet:
     blocks: list[Block]
     classifier: Layer
 
-    def logits(self, image: Array, observe: Callable[[str, Array], None] = lambda *_: None) -> Array:
+    def logits(
+        self, image: Array, observe: Callable[[str, Array], None] = lambda *_: None
+    ) -> Array:
         """Classifies one image, showing `observe` what each layer reads and each block gives."""
 
         def convolve(layer: Layer, x: Array) -> Array:
@@ -78,7 +80,9 @@ def load_resnet(path: Path) -> ResNet:
     """Reads a safetensors file with timm's or torchvision's parameter names."""
     parameters = load_file(path)
     if "layer1.0.conv3.weight" in parameters:
-        raise ValueError(f"{path} has bottleneck blocks; only basic blocks are supported")
+        raise ValueError(
+            f"{path} has bottleneck blocks; only basic blocks are supported"
+        )
 
     def parameter(name: str) -> Array:
         if name not in parameters:
@@ -107,7 +111,9 @@ def load_resnet(path: Path) -> ResNet:
 
     stem = folded("conv1", "bn1", 2)
     blocks = [block for number in range(1, 5) for block in stage(f"layer{number}")]
-    return ResNet(stem, blocks, Layer("fc", parameter("fc.weight"), parameter("fc.bias")))
+    return ResNet(
+        stem, blocks, Layer("fc", parameter("fc.weight"), parameter("fc.bias"))
+    )
 
 
 def load_image(path: Path) -> Array:
@@ -117,6 +123,8 @@ def load_image(path: Path) -> Array:
     side = min(image.size) * CROP_FRACTION
     left, top = (image.width - side) / 2, (image.height - side) / 2
     box = (left, top, left + side, top + side)
-    pixels = np.asarray(image.resize((IMAGE_SIZE, IMAGE_SIZE), Image.Resampling.BICUBIC, box))
+    pixels = np.asarray(
+        image.resize((IMAGE_SIZE, IMAGE_SIZE), Image.Resampling.BICUBIC, box)
+    )
     normalised: Array = (pixels / 255 - IMAGENET_MEAN) / IMAGENET_STD
     return normalised.transpose(2, 0, 1).astype(np.float32)

@@ -20,7 +20,9 @@ def _windows(x: Array, kernel: int, stride: int, padding: int, fill: float) -> A
 def conv2d(x: Array, weight: Array, stride: int, padding: int) -> Array:
     """Convolves with square OIHW weights."""
     images = _windows(x, weight.shape[2], stride, padding, 0)
-    return np.stack([np.tensordot(weight, image, ((1, 2, 3), (0, 3, 4))) for image in images])
+    return np.stack(
+        [np.tensordot(weight, image, ((1, 2, 3), (0, 3, 4))) for image in images]
+    )
 
 
 def max_pool2d(x: Array, kernel: int, stride: int, padding: int) -> Array:

@@ -193,7 +193,10 @@ fn definition(mut line: Line<'_>) -> Result<(Op, Vec<&str>), String> {
         "annotate_sharding" => Op::AnnotateSharding(call.placement()?),
         "redistribute" => Op::Redistribute(call.placement()?),
         _ => {
-            return Err(format!("{} is no operator; there are {OPERATORS}", excerpt(call.operator)));
+            return Err(format!(
+                "{} is no operator; there are {OPERATORS}",
+                excerpt(call.operator)
+            ));
         }
     };
     if let Some((key, _)) = call.named.first() {

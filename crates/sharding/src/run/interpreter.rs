@@ -6,7 +6,7 @@ use vta_ops::{LoadedKernel, Planner, Role, Tensor};
 use vta_workers::{BoxError, Worker};
 
 use super::communicate::communicate;
-use super::part::{Part, bytes_of, tensor_of};
+use super::part::Part;
 use crate::AxisPlacement::Replicated;
 use crate::passes::ir::{Action, Movement, Node, NodeId};
 use crate::program::Phase;
@@ -168,7 +168,7 @@ impl Interpreter {
                         let output = self
                             .compute(node, layer, source)
                             .map_err(|e| program.error(node, e))?;
-                        result.bytes.copy_from_slice(bytes_of(&output.tensor));
+                        result.bytes.copy_from_slice(output.tensor.as_bytes());
                         self.cycles[id] += output.cycles.unwrap_or(0);
                         worker.count_cycles(output.cycles.unwrap_or(0))?;
                         worker.keep_alive()?;
@@ -202,7 +202,7 @@ impl Interpreter {
             let last: Vec<usize> =
                 (0..shape.len()).filter(|&other| other != axis).chain([axis]).collect();
             let rows = TensorType::int8([first.region.len() / shape[axis], shape[axis]]);
-            vec![tensor_of(&rows, &first.permuted(&last))?]
+            vec![Tensor::from_bytes(&rows, &first.permuted(&last))?]
         } else {
             let parts = layer.varying.iter().filter_map(|&operand| self.parts[operand].as_ref());
             parts.map(Part::to_tensor).collect::<Result<_, _>>()?

@@ -11,7 +11,6 @@ use vta_ops::{Planner, Tensor};
 use vta_workers::{Args, DRef, Session, Setup, Value, args};
 
 use self::interpreter::Interpreter;
-use self::part::{bytes_of, tensor_of};
 use crate::passes::ir::Node;
 use crate::program::Phase;
 use crate::{Error, Graph, Program};
@@ -124,7 +123,8 @@ impl Network {
             let mut rest = &bytes[..];
             let mut take = |node: &&Node| {
                 let values = rest.split_off(..node.bytes()).unwrap_or_default();
-                Ok((node.name.clone(), tensor_of(&node.ty, values)?))
+                let tensor = Tensor::from_bytes(&node.ty, values);
+                Ok((node.name.clone(), tensor.map_err(|cause| program.error(node, cause))?))
             };
             for _ in window {
                 responses.push(outputs.iter().map(&mut take).collect::<Result<_, Error>>()?);
@@ -172,7 +172,7 @@ impl Program {
     fn source_bytes<'a>(&self, phase: Phase, given: &'a Tensors) -> Result<Vec<&'a [u8]>, Error> {
         let bytes = |node: &Node| {
             let cause = match given.get(&node.name) {
-                Some(tensor) if *tensor.tensor_type() == node.ty => return Ok(bytes_of(tensor)),
+                Some(tensor) if *tensor.tensor_type() == node.ty => return Ok(tensor.as_bytes()),
                 Some(tensor) => {
                     format!("it is {}, but its tensor is {}", node.ty, tensor.tensor_type())
                 }

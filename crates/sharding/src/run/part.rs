@@ -1,25 +1,8 @@
 //! A worker's parts of tensors, as the bytes that travel.
 
-use vta_ops::{DType, Tensor, TensorType, Values};
+use vta_ops::{DType, OpError, Tensor, TensorType};
 
-use crate::Error;
 use crate::region::Region;
-
-/// The values' bytes. Every host that VTA has is little-endian.
-pub(crate) fn bytes_of(tensor: &Tensor) -> &[u8] {
-    match tensor.values() {
-        Values::Int8(values) => bytemuck::cast_slice(values),
-        Values::Int32(values) => bytemuck::cast_slice(values),
-    }
-}
-
-pub(crate) fn tensor_of(ty: &TensorType, bytes: &[u8]) -> Result<Tensor, Error> {
-    let values = match ty.dtype {
-        DType::Int8 => Values::Int8(bytemuck::pod_collect_to_vec(bytes)),
-        DType::Int32 => Values::Int32(bytemuck::pod_collect_to_vec(bytes)),
-    };
-    Tensor::new(ty.shape.clone(), values).map_err(|error| Error::Invalid(error.to_string()))
-}
 
 /// A box of a tensor, with its values in row-major order.
 #[derive(Clone, Debug)]
@@ -34,8 +17,11 @@ impl Part {
         Part { bytes: vec![0; region.len() * dtype.bytes()], region, dtype }
     }
 
-    pub(super) fn to_tensor(&self) -> Result<Tensor, Error> {
-        tensor_of(&TensorType { dtype: self.dtype, shape: self.region.shape() }, &self.bytes)
+    pub(super) fn to_tensor(&self) -> Result<Tensor, OpError> {
+        Tensor::from_bytes(
+            &TensorType { dtype: self.dtype, shape: self.region.shape() },
+            &self.bytes,
+        )
     }
 
     pub(super) fn lengths(&self, regions: &[Region]) -> Vec<usize> {
