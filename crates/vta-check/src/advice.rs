@@ -42,7 +42,13 @@ pub(crate) fn order(launch: &Launch, first: usize, second: usize) -> String {
         }
         (Some(pusher), _) => format!("{add_pop}, to take the token of instruction {pusher}"),
         (None, _) if taken > needed => format!("move {push} up to instruction {first}"),
-        (None, _) => format!("set {push} on instruction {first}, and {add_pop}"),
+        (None, _)
+            if taken == needed && earlier_pushes > 0 && pops.binary_search(&second).is_ok() =>
+        {
+            let early = pushes[earlier_pushes - 1];
+            format!("move {push} from instruction {early} to instruction {first}")
+        }
+        (None, _) => format!("set {push} on instruction {first} and {add_pop}"),
     };
     match needed.saturating_sub(taken) {
         _ if inherited > 0 && pops.len() < inherited.saturating_add(pushes.len()) => {
@@ -51,6 +57,7 @@ pub(crate) fn order(launch: &Launch, first: usize, second: usize) -> String {
             )
         }
         0 => mend,
-        older => format!("{mend}; {to} must first pop {older} older {queue} token(s)"),
+        1 => format!("{mend}; {to} must first pop 1 older {queue} token"),
+        older => format!("{mend}; {to} must first pop {older} older {queue} tokens"),
     }
 }

@@ -58,8 +58,10 @@ impl Folder {
             match repeats.len() {
                 0 => {}
                 _ if is_general => {}
-                1 => finding.message += " (likewise 1 more instruction)",
-                more => finding.message += &format!(" (likewise {more} more instructions)"),
+                1 => finding.message += " (1 more instruction is involved alike)",
+                more => {
+                    finding.message += &format!(" ({more} more instructions are involved alike)")
+                }
             }
             finding.instructions.extend(repeats);
             finding

@@ -15,6 +15,10 @@ use crate::entries::{Entries, PerEntry};
 use crate::folding::{Cause, Folder};
 use crate::{Launch, advice};
 
+/// Past this many separate runs of DRAM bytes, a strided transfer counts as touching the gaps
+/// between its rows too. That bounds memory, and can only add findings.
+const MAX_RUNS: usize = 1 << 21;
+
 /// One side of a race.
 #[derive(Clone, Copy)]
 struct Access {
@@ -108,7 +112,12 @@ impl<'a> Races<'a> {
                 report(self.launch, folder, Access { position, writes }, stamp, true, at_stake);
             }
         }
-        rows.runs().for_each(|range| self.bytes[unit as usize].insert(range, Stamp::of(position)));
+        let touched = &mut self.bytes[unit as usize];
+        if touched.len() < MAX_RUNS {
+            rows.runs().for_each(|run| touched.insert(run, Stamp::of(position)));
+        } else {
+            touched.insert(own, Stamp::of(position));
+        }
         was_touched
     }
 
@@ -146,9 +155,10 @@ fn report(
     let [first, second] = pair.map(|access| access.position);
     let [from, to] = [first, second].map(|position| launch.stream[position].unit());
     folder.add(Cause::Race { from, to, in_dram }, [first, second], || {
-        let (does, did) = if pair[1].writes { ("overwrite", "read") } else { ("read", "written") };
+        let (does, did) =
+            if pair[1].writes { ("overwrite", "reading") } else { ("read", "writing") };
         let message = format!(
-            "instruction {second} may {does} {} before instruction {first} has {did} them: no \
+            "instruction {second} may {does} {} before instruction {first} is done {did}: no \
              token orders {to} after {from}",
             at_stake()
         );

@@ -1,6 +1,7 @@
 //! Jobs to and from assembly text.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::fmt;
 use std::path::{Path, PathBuf};
 
 use vta_hw_config::{Config, ConfigFile};
@@ -176,7 +177,11 @@ impl Job {
     }
 
     /// Its streams, each once, and their micro-ops as assembly text.
-    pub fn disassemble(&self) -> String {
+    pub fn disassemble(&self) -> impl fmt::Display + '_ {
+        Disassembly(self)
+    }
+
+    fn write_assembly(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut micro_ops = Vec::new();
         let streams: Vec<_> =
             self.streams_once_each().map(|buffer| (&*buffer.name, buffer.bytes())).collect();
@@ -195,6 +200,15 @@ impl Job {
             (micro_ops.iter().map(|(name, kind, bytes)| (*name, *kind, &bytes[..])))
                 .chain(streams.iter().map(|(name, bytes)| (*name, SectionKind::Stream, &bytes[..])))
                 .collect();
-        assembly::disassemble(self.config(), self.memory_map(), &sections).to_string()
+        write!(f, "{}", assembly::disassemble(self.config(), self.memory_map(), &sections))
+    }
+}
+
+/// Text is many times the size of its job, so it is written as it is made.
+struct Disassembly<'a>(&'a Job);
+
+impl fmt::Display for Disassembly<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.write_assembly(f)
     }
 }

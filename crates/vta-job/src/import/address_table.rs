@@ -114,12 +114,12 @@ impl AddressTable {
 
     /// The geometry with these element sizes. The compiler's batch is 1, its accumulators have 32
     /// bits, and its instruction fields have the widths of the default scratchpad depths.
-    pub(super) fn geometry(&self) -> Result<Config, String> {
+    pub fn geometry(&self) -> Result<Config, JobError> {
         let log = |role| match self.element_bytes(role) {
-            Some(bytes) if !bytes.is_power_of_two() => Err(format!(
+            Some(bytes) if !bytes.is_power_of_two() => Err(JobError::new(format!(
                 "the two addresses of {} give elements of {bytes} bytes, which is no power of two",
                 Role::name(role).to_uppercase()
-            )),
+            ))),
             bytes => Ok(bytes.map(|bytes| i64::from(bytes.ilog2()))),
         };
         let (inp, wgt, out) = (log(Role::Inp)?, log(Role::Wgt)?, log(Role::Out)?);
@@ -138,7 +138,9 @@ impl AddressTable {
             "LOG_ACC_BUFF_SIZE": block + 2 + 11,
         });
         serde_json::from_value(keys).map_err(|error| {
-            format!("its addresses suit no geometry ({error}); put vta_config.json beside it")
+            JobError::new(format!(
+                "its addresses suit no geometry ({error}); put vta_config.json beside it"
+            ))
         })
     }
 }

@@ -80,7 +80,7 @@ pub(crate) fn import(path: &Path, config: Option<&ConfigFile>) -> Result<Job, Jo
     let stated = beside.map(|path| ConfigFile::load(path)).transpose().map_err(JobError::new)?;
     let (config, target) = match config.or(stated.as_ref()) {
         Some(file) => (file.config, file.target.clone()),
-        None => (first.table.geometry().map_err(|cause| first.refuse(cause))?, None),
+        None => (first.table.geometry().map_err(|error| error.in_file(first.table_path))?, None),
     };
     let (mut buffers, mut launch) = (Vec::<JobBuffer>::new(), Vec::new());
     for layer in &layers {

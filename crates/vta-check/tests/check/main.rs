@@ -1,0 +1,7 @@
+//! The checker against hand-written mistakes, and against a plain interpreter.
+
+mod differences;
+mod interleavings;
+mod interpreter;
+mod mistakes;
+mod support;
