@@ -73,14 +73,19 @@ impl Walk<'_> {
             .add(cause, [position], || Finding::new(kind, [position], message).with_help(help));
     }
 
-    /// Judges what needs no other instruction, and says whether it stays inside the scratchpads.
-    fn judge_alone(&mut self, instruction: &Instruction, micro_ops: &[MicroOp]) -> bool {
+    fn compare_cores(&mut self, instruction: &Instruction, micro_ops: &[MicroOp]) {
         let (Launch { config, core, .. }, position) = (self.launch, self.position);
         for difference in Differences::of(instruction, config, micro_ops).iter() {
             let describe = || difference.finding(*core, [position]);
             self.folder.add(Cause::Unportable(difference), [position], describe);
         }
-        let Some(overrun) = instruction.sram_overrun(config, micro_ops) else { return true };
+    }
+
+    /// Says whether an instruction stays inside the scratchpads, and reports it if not.
+    fn fits(&mut self, instruction: &Instruction, micro_ops: &[MicroOp]) -> bool {
+        let Some(overrun) = instruction.sram_overrun(self.launch.config, micro_ops) else {
+            return true;
+        };
         let scratchpad = instruction.transfer().map(|transfer| transfer.memory.scratchpad());
         let help = match scratchpad {
             Some(_) => "lower sram, or move the tile in smaller parts",
@@ -101,7 +106,8 @@ impl Walk<'_> {
         instruction: &Instruction,
         transfer: &Transfer,
     ) -> Result<Option<Source>, ()> {
-        let fits = self.judge_alone(instruction, &[]);
+        self.compare_cores(instruction, &[]);
+        let fits = self.fits(instruction, &[]);
         let map = self.launch.map;
         let rows = transfer.dram_rows(self.launch.config);
         match rows.map(|rows| (rows, map.locate(&rows))) {
@@ -196,8 +202,12 @@ impl Walk<'_> {
     }
 
     fn steps(&mut self, instruction: &Instruction, loops: &Loops) {
-        let micro_ops = self.micro_ops(loops).unwrap_or_default();
-        if !self.judge_alone(instruction, &micro_ops) || micro_ops.is_empty() {
+        let (micro_ops, are_written) = self.micro_ops(loops).unwrap_or_default();
+        self.compare_cores(instruction, if are_written { &micro_ops } else { &[] });
+        // Loops that overrun from entry 0 do so whatever their micro-ops are.
+        let lowest = [MicroOp::default()];
+        let fits = self.fits(instruction, if micro_ops.is_empty() { &lowest } else { &micro_ops });
+        if !fits || micro_ops.is_empty() {
             if loops.steps() != 0 {
                 // It may have written anything, so later reads raise no false alarm.
                 let all = Entries::within(0..u64::MAX, self.launch.config.depth(Scratchpad::Acc));
@@ -230,8 +240,9 @@ impl Walk<'_> {
         self.contents.origins(Scratchpad::Acc).fill(&written, origin);
     }
 
-    /// The micro-ops of a loop nest, if it has steps and they are known.
-    fn micro_ops(&mut self, loops: &Loops) -> Option<Vec<MicroOp>> {
+    /// The micro-ops of a loop nest, if it has steps and they are known, and whether all have been
+    /// written. The others are zeros, as on a fresh device.
+    fn micro_ops(&mut self, loops: &Loops) -> Option<(Vec<MicroOp>, bool)> {
         let depth = self.launch.config.depth(Scratchpad::Uop);
         if loops.steps() == 0 || loops.uop_end.0 > depth {
             return None;
@@ -252,7 +263,8 @@ impl Walk<'_> {
             self.report(Cause::UnknownMicroOps, FindingKind::UninitialisedRead, message, help);
             return None;
         }
-        Some(self.contents.micro_ops.slice(loops.micro_ops()).to_vec())
+        let are_written = !origins.any_is(&entries, Origin::Nothing);
+        Some((self.contents.micro_ops.slice(loops.micro_ops()).to_vec(), are_written))
     }
 
     fn read_operands(&mut self, mut operands: [(Scratchpad, Entries); 2]) {

@@ -90,7 +90,11 @@ impl Job {
                     instruction.transfer().and_then(|transfer| transfer.dram_rows(self.config()));
                 instruction.unit() == Unit::Store && rows.is_some_and(|rows| covers(&rows, address))
             })?;
-            Some((launch, position, stream[position].to_string()))
+            Some((
+                launch,
+                position,
+                stream[position].display_in(self.config(), self.memory_map()).to_string(),
+            ))
         })
     }
 }

@@ -143,7 +143,8 @@ impl Job {
         let mut all_accesses = Vec::new();
         for (launch, stream) in streams.iter().enumerate() {
             let found = accesses(stream, self.config(), self.memory_map());
-            all_accesses.push(found.map_err(|finding| fault(in_launch(finding, launch)))?);
+            all_accesses
+                .push(found.map_err(|finding| fault(self.listed(finding, launch, stream)))?);
         }
         let stored: BTreeSet<usize> = all_accesses
             .iter()
@@ -174,7 +175,7 @@ impl Job {
             self.launches().zip(&streams).zip(&all_accesses).enumerate()
         {
             let launch = self.relocated_launch(device, buffer, stream, accesses, &placed)?;
-            let as_in_job = |finding: Finding| in_launch(finding, index).listed_from(stream);
+            let as_in_job = |finding| self.listed(finding, index, stream);
             let completion = match device
                 .run(launch.with_timeout(options.timeout.saturating_sub(started.elapsed())))
             {
@@ -211,6 +212,13 @@ impl Job {
             }
         }
         Ok(outcome)
+    }
+
+    /// A finding in the terms of the job, not of the device.
+    fn listed(&self, finding: Finding, launch: usize, stream: &[Instruction]) -> Finding {
+        in_launch(finding, launch).listed_with(|position| {
+            Some(stream.get(position)?.display_in(self.config(), self.memory_map()).to_string())
+        })
     }
 
     fn relocated_launch(

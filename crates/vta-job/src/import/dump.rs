@@ -16,6 +16,7 @@ use vta_isa::{
 use crate::{Job, JobBuffer, JobError};
 
 const HEADING: &str = "INSTRUCTION #:";
+const KINDS: [&str; 6] = ["LOAD", "STORE", "GEMM", "ALU", "NOP", "FINISH"];
 const COUNT: &str = "There are # instructions";
 
 /// What follows `form` if `text` starts with it, and the numbers that stand for its `#`s.
@@ -51,8 +52,20 @@ fn field<const N: usize>(text: &str, form: &str) -> Result<[u32; N], String> {
     find(text, form).map(|(_, numbers, _)| numbers).ok_or_else(missing)
 }
 
+/// As [`find`] for the first heading. Prose about "instruction 3:" has no kind after it.
+fn find_heading(text: &str) -> Option<(&str, [u32; 1], &str)> {
+    let mut rest = text;
+    loop {
+        let (before, number, after) = find(rest, HEADING)?;
+        if KINDS.iter().any(|kind| strip::<0>(after, kind).is_some()) {
+            return Some((&text[..text.len() - rest.len() + before.len()], number, after));
+        }
+        rest = after;
+    }
+}
+
 pub(crate) fn is_dump(text: &str) -> bool {
-    find::<1>(text, HEADING).is_some()
+    find_heading(text).is_some()
 }
 
 /// A line without its comment, unless more of the dump has been joined on behind that.
@@ -115,7 +128,7 @@ fn instruction(text: &str) -> Result<Instruction, String> {
         let (reset, loops, [_, dst, src]) = nest(text, "dst: #, src: #")?;
         Operation::Alu(Alu { reset, loops, dst, src, op, use_imm, imm: 0 })
     } else {
-        return Err("expected LOAD, STORE, GEMM, ALU, NOP or FINISH".into());
+        return Err("expected NOP-MEMORY-STAGE, NOP-COMPUTE-STAGE or NOP-STORE-STAGE".into());
     };
     let [pop_prev, pop_next, push_prev, push_next] =
         field(text, "pop prev: #, pop next: #, push prev: #, push next: #")?.map(|bit| bit != 0);
@@ -125,7 +138,7 @@ fn instruction(text: &str) -> Result<Instruction, String> {
 /// The stream of each launch. Numbering starts again with each.
 fn streams(text: &str) -> Result<Vec<Vec<Instruction>>, String> {
     let (mut streams, mut counts) = (Vec::<Vec<Instruction>>::new(), Vec::new());
-    let mut next = find(text, HEADING);
+    let mut next = find_heading(text);
     while let Some((before, [number], rest)) = next {
         let line = || 1 + text[..text.len() - rest.len()].matches('\n').count();
         if number == 0 || streams.is_empty() {
@@ -140,7 +153,7 @@ fn streams(text: &str) -> Result<Vec<Vec<Instruction>>, String> {
                 stream.len()
             ));
         }
-        next = find(rest, HEADING);
+        next = find_heading(rest);
         let own = next.map_or(rest, |(own, ..)| own);
         stream.push(
             instruction(own)
