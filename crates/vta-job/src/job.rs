@@ -215,7 +215,9 @@ impl Job {
         Job { target, ..self }
     }
 
-    pub(crate) fn with_timing_only(self, is_timing_only: bool) -> Job {
+    /// Sets whether it [is good for timing only](Self::is_timing_only).
+    #[must_use]
+    pub fn with_timing_only(self, is_timing_only: bool) -> Job {
         Job { is_timing_only, ..self }
     }
 

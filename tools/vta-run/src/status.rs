@@ -30,6 +30,7 @@ impl Status {
                 _ => cause.downcast_ref(),
             };
             cause.is::<Finding>()
+                || matches!(cause.downcast_ref(), Some(vta_workers::Error::Failed { .. }))
                 || device_error
                     .is_some_and(|error| !matches!(error, DeviceError::InvalidArgument(_)))
         });

@@ -11,6 +11,7 @@ use vta_job::Job;
 
 use self::contender::{Contender, Spec};
 use self::report::{Measured, Table, Times};
+use crate::cluster;
 use crate::flags::DeviceFlags;
 use crate::output;
 use crate::status::Status;
@@ -30,6 +31,8 @@ pub(crate) enum Command {
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct BenchArgs {
+    #[command(subcommand)]
+    other: Option<Other>,
     /// Job files, or folders that hold a job
     #[arg(value_name = "JOB", required = true)]
     jobs: Vec<PathBuf>,
@@ -47,12 +50,21 @@ pub(crate) struct BenchArgs {
     json: bool,
 }
 
+#[derive(Debug, clap::Subcommand)]
+enum Other {
+    /// Time collectives between workers, beside MPI's own, and measure the link
+    Collectives(cluster::BenchArgs),
+}
+
 fn rounds(text: &str) -> Result<NonZeroU32, &'static str> {
     let count = text.parse().ok().filter(|count: &NonZeroU32| count.get() <= 1_000_000);
     count.ok_or("expected a number from 1 to 1000000")
 }
 
 pub(crate) fn run(Command::Bench(args): Command) -> anyhow::Result<Status> {
+    if let Some(Other::Collectives(args)) = args.other {
+        return cluster::bench(args);
+    }
     let specs =
         [Some(args.device.device.parse().map_err(anyhow::Error::msg)?), args.against.clone()];
     let contenders = specs.into_iter().flatten().map(|spec| Contender::new(spec, &args.device));

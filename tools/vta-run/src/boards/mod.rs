@@ -8,11 +8,12 @@ use vta_device_api::DeviceError;
 use vta_driver::{Diagnosis, ProgramOptions, System};
 use vta_hw_config::Config;
 
+use crate::cluster;
 use crate::flags::ConfigFlag;
 use crate::output;
 use crate::status::Status;
 
-#[derive(Debug, clap::Subcommand)]
+#[derive(Clone, Debug, clap::Subcommand)]
 pub(crate) enum Command {
     /// List this machine's board, bitstream, and ways to registers and DMA memory
     #[command(after_help = "Example:\n  vta-run devices")]
@@ -40,7 +41,7 @@ pub(crate) enum Command {
     },
 }
 
-#[derive(Debug, clap::Args)]
+#[derive(Clone, Debug, clap::Args)]
 #[command(mut_arg("config", |config| config.help(
     "A vta_config.json with the bitstream's geometry [default: the one in the bitstream's file \
      name, else upstream's 1x16 int8]"
@@ -65,6 +66,17 @@ impl BoardArgs {
 }
 
 impl Command {
+    /// The paths of the files that it reads.
+    pub(crate) fn files(&mut self) -> Vec<&mut PathBuf> {
+        match self {
+            Command::Devices { .. } => Vec::new(),
+            Command::Doctor(board) => board.config.config.iter_mut().collect(),
+            Command::Program { file, board, .. } => {
+                std::iter::once(file).chain(&mut board.config.config).collect()
+            }
+        }
+    }
+
     pub(crate) fn wants_json(&self) -> bool {
         match self {
             Command::Devices { json } => *json,
@@ -82,6 +94,9 @@ pub(crate) struct Report {
 }
 
 pub(crate) fn run(command: Command) -> anyhow::Result<Status> {
+    if cluster::is_launched() {
+        return cluster::on_every_rank(command);
+    }
     let Report { passed, text, json } = report(&command)?;
     output::line(if command.wants_json() { json.to_string() } else { text });
     Ok(if passed { Status::Success } else { Status::DeviceFailed })

@@ -1,8 +1,10 @@
 //! Turns a job into its report. Nothing here prints or writes, so any thread or rank can do it.
 
+use std::path::Path;
+
 use anyhow::Context;
 use vta_device_api::{Attributes, DeviceError, DeviceKind};
-use vta_hw_config::Core;
+use vta_hw_config::{Core, Target};
 use vta_isa::{Finding, Severity};
 use vta_job::{Job, Outcome, RunError, RunOptions};
 
@@ -39,6 +41,31 @@ pub(crate) fn execute(job: &Job, name: &str, args: &RunArgs) -> anyhow::Result<E
         _ => executed.report.error = Some(format!("{error:#}")),
     }
     Ok(executed)
+}
+
+/// Works out again what `--trace`, `--timeline` and `--report` write, which a report that was
+/// serialised has lost.
+pub(crate) fn restore_profile(
+    path: &Path,
+    args: &RunArgs,
+    executed: &mut Executed,
+) -> anyhow::Result<()> {
+    let report = &mut executed.report;
+    if args.profile.writes_files() && report.host_seconds.is_some() {
+        let job = Job::load(path)?;
+        let mut target = args.device.target.or_named(job.target());
+        if target.name != report.target {
+            // A board is its own target.
+            target = Target::resolve(&report.target)?;
+        }
+        if job.is_timing_only() {
+            target.core = Core::Reference;
+        }
+        let is_simulated = vta::is_simulator(&args.device.device);
+        report.profiled =
+            args.profile.examine(&job, &report.job, &target, report.cycles, is_simulated)?;
+    }
+    Ok(())
 }
 
 fn complete(job: &Job, args: &RunArgs, executed: &mut Executed) -> anyhow::Result<()> {
@@ -108,6 +135,8 @@ fn run_on(
     check: bool,
     report: &mut Report,
 ) -> anyhow::Result<(Attributes, Outcome)> {
+    // A worker's deadline is for one run, however many `--repeat` asks for.
+    vta_workers::Worker::with_current(vta_workers::Worker::keep_alive).transpose()?;
     let mut options = args.device.options(job.config(), job.target());
     // The job is checked here instead, so that findings show its own addresses.
     options.checking = vta::Checking::Never;

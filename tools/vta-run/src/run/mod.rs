@@ -12,8 +12,9 @@ use std::path::{Path, PathBuf};
 use vta_job::Job;
 
 pub(crate) use self::deliver::Delivery;
-pub(crate) use self::execute::execute;
+pub(crate) use self::execute::{execute, restore_profile};
 pub(crate) use self::report::Executed;
+use crate::cluster;
 use crate::flags::{DeviceFlags, ModeFlag};
 use crate::output;
 use crate::status::Status;
@@ -55,10 +56,12 @@ pub(crate) struct RunArgs {
     profile: ProfileFlags,
     #[command(flatten, next_help_heading = "Looking inside")]
     peek: PeekArgs,
+    #[command(flatten)]
+    pub(crate) cluster: cluster::Flags,
 }
 
 impl RunArgs {
-    fn is_simulated(&self) -> bool {
+    pub(crate) fn is_simulated(&self) -> bool {
         std::iter::once(&self.device.device)
             .chain(&self.against)
             .all(|spec| vta::is_simulator(spec))
@@ -117,6 +120,9 @@ pub(crate) fn run(mut args: RunArgs) -> anyhow::Result<Status> {
         let statuses =
             args.jobs.iter().map(|path| peek(path).unwrap_or_else(|error| output::fail(&error)));
         return Ok(statuses.max().unwrap_or_default());
+    }
+    if args.cluster.are_given() {
+        return cluster::spread(args);
     }
     let lanes = args.share_cores();
     let mut delivery = Delivery::new(&args);

@@ -1,1 +1,209 @@
-//! The commands of `src/cluster`.
+//! The commands of `src/cluster`. Tests under MPI need what `.ci/mpi.sh` sets.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use serde_json::Value;
+
+use crate::support::{Ran, corpus, vta_run};
+
+/// Runs the MPI build in `folder` on some ranks; in a `rack`, only rank 0 is in that folder.
+fn mpirun(folder: &Path, ranks: usize, rack: bool, arguments: &[&str]) -> Ran {
+    let variable = |name| std::env::var_os(name).unwrap_or_else(|| panic!("{name} must be set"));
+    let output = Command::new(variable("VTA_MPIRUN"))
+        .current_dir(folder)
+        .env("MPI_RACK", if rack { "1" } else { "" })
+        .env("VTA_SYSTEM_ROOT", folder)
+        .arg(ranks.to_string())
+        .arg(variable("MPI_VTA_RUN"))
+        .args(arguments)
+        .output()
+        .unwrap();
+    let text = |bytes| String::from_utf8(bytes).unwrap();
+    Ran {
+        status: output.status.code().unwrap(),
+        stdout: text(output.stdout),
+        stderr: text(output.stderr),
+    }
+}
+
+/// Every file below a folder.
+fn files(folder: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
+    let (mut found, mut folders) = (BTreeMap::new(), vec![folder.to_owned()]);
+    while let Some(next) = folders.pop() {
+        for path in fs::read_dir(next).unwrap().map(|entry| entry.unwrap().path()) {
+            if path.is_dir() {
+                folders.push(path);
+            } else {
+                found.insert(path.strip_prefix(folder).unwrap().into(), fs::read(&path).unwrap());
+            }
+        }
+    }
+    found
+}
+
+/// The reports without what the host's speed decides.
+fn timeless(ran: &Ran) -> Vec<Value> {
+    let mut reports = ran.reports();
+    reports.iter_mut().for_each(|report| report["host_seconds"] = Value::Null);
+    reports
+}
+
+type Way<'a> = &'a dyn Fn(&[&str]) -> Ran;
+
+/// Runs the jobs on one device, and then in each of some other ways, which must change nothing.
+fn assert_same_as_one_device(folder: &Path, jobs: &[&str], ways: &[Way]) -> Ran {
+    let arguments = [jobs, &["--json", "--out", "out"]].concat();
+    let written = || {
+        let written = files(&folder.join("out"));
+        fs::remove_dir_all(folder.join("out")).unwrap();
+        written
+    };
+    let (alone, expected) = (vta_run(folder, &arguments), written());
+    assert!(expected.len() > 1);
+    for way in ways {
+        let spread = way(&arguments).exits(alone.status);
+        assert_eq!(timeless(&spread), timeless(&alone));
+        assert!(spread.stderr.contains(&alone.stderr), "{}", spread.stderr);
+        assert!(written() == expected, "the files differ");
+    }
+    alone
+}
+
+/// A folder with jobs that pass, one that is missing, and one whose result is wrong.
+fn batch() -> (tempfile::TempDir, Vec<&'static str>) {
+    let folder = tempfile::tempdir().unwrap();
+    vta_run(folder.path(), &["example", "matmul"]).exits(0);
+    let job = vta_job::Job::load(&folder.path().join("matmul")).unwrap();
+    let mut buffers = job.buffers().to_vec();
+    buffers.iter_mut().filter_map(|buffer| buffer.expect.as_mut()).for_each(|bytes| bytes[0] ^= 1);
+    let launch = Vec::from_iter(job.launches().map(|stream| &stream.name));
+    let wrong = vta_job::Job::new(*job.config(), buffers, &launch).unwrap();
+    wrong.save(&folder.path().join("wrong")).unwrap();
+    let jobs = [&["matmul"; 5][..], &["wrong", "missing.json"], &["matmul"; 5]].concat();
+    (folder, jobs)
+}
+
+#[test]
+fn workers_give_the_reports_and_files_of_one_device() {
+    let (folder, jobs) = batch();
+    let on = |workers| {
+        let folder = folder.path();
+        move |arguments: &[&str]| vta_run(folder, &[arguments, &["--workers", workers]].concat())
+    };
+    fs::create_dir(folder.path().join("out")).unwrap();
+    let alone = assert_same_as_one_device(folder.path(), &jobs, &[&on("1"), &on("3"), &on("20")]);
+    alone.exits(2).says("missing.json");
+
+    vta_run(folder.path(), &["matmul", "--timeline", "alone.csv"]).exits(0);
+    on("2")(&["matmul", "--timeline", "spread.csv"]).exits(0);
+    let read = |name| fs::read(folder.path().join(name)).unwrap();
+    assert_eq!(read("alone.csv"), read("spread.csv"));
+}
+
+#[test]
+fn the_link_decides_how_much_boards_help() {
+    let (folder, _) = batch();
+    let on = |link| {
+        vta_run(folder.path(), &[&["matmul"; 8][..], &["--workers", "4", "--link", link]].concat())
+    };
+    on("ideal")
+        .exits(0)
+        .says("8 of 8 jobs passed")
+        .says("4 boards on ideal links")
+        .says("4.00 times");
+    on("1kB/s,1ms").exits(0).says("1.00 times");
+    on("fast").exits(2).says("940Mbit/s,50us");
+}
+
+#[test]
+fn impossible_clusters_are_refused() {
+    let (folder, _) = batch();
+    let run = |arguments: &[&str]| vta_run(folder.path(), arguments).exits(2);
+    run(&["matmul", "--workers", "5000"]).says("1 to 1024");
+    run(&["matmul", "--workers", "2", "--device", "pynq"]).says("mpirun");
+    run(&["bench", "collectives", "--workers", "1"]).says("at least 2");
+    run(&["bench", "collectives", "--collective", "sum"]).says("no collective `sum`");
+    run(&["bench", "collectives", "--channels", "99"]).says("1 to 32");
+    run(&["bench", "collectives", "--sizes", "2G"]).says("up to 1G");
+}
+
+#[test]
+fn the_benchmark_gives_nccl_tests_figures_and_a_usable_link() {
+    let (folder, _) = batch();
+    let arguments = ["bench", "collectives", "--workers", "4", "--sizes", "4KiB", "--json"];
+    let arguments = [&arguments[..], &["--collective", "AllReduce,gather"]].concat();
+    let lines = vta_run(folder.path(), &arguments).exits(0).reports();
+    for (line, factor) in lines.iter().zip([1.5, 0.75]) {
+        let [seconds, algbw, busbw] =
+            ["seconds", "algbw", "busbw"].map(|key| line[key].as_f64().unwrap());
+        assert!(
+            (algbw * seconds * 1e9 - 4096.0).abs() < 1e-6 && (busbw / algbw - factor).abs() < 1e-9
+        );
+    }
+    vta_run(folder.path(), &["matmul", "--link", lines[2]["link"].as_str().unwrap()]).exits(0);
+}
+
+/// Every job of the corpus, by a path that is relative to `folder`.
+fn corpus_jobs(folder: &Path) -> Vec<String> {
+    #[cfg(unix)]
+    std::os::unix::fs::symlink(corpus().canonicalize().unwrap(), folder.join("corpus")).unwrap();
+    let jobs = files(&corpus()).into_keys().filter(|path| path.ends_with("job.json"));
+    let jobs = Vec::from_iter(jobs.map(|path| format!("corpus/{}", path.display())));
+    assert!(jobs.len() > 50);
+    jobs
+}
+
+#[test]
+#[ignore = "needs MPI"]
+fn mpi_ranks_and_threads_run_every_real_stream_bit_exact() {
+    let temporary = tempfile::tempdir().unwrap();
+    let folder = temporary.path();
+    let jobs = corpus_jobs(folder);
+    let threads = |arguments: &[&str]| vta_run(folder, &[arguments, &["--workers", "4"]].concat());
+    let rack = |arguments: &[&str]| mpirun(folder, 4, true, arguments);
+    let jobs = Vec::from_iter(jobs.iter().map(String::as_str));
+    assert_same_as_one_device(folder, &jobs, &[&threads, &rack]).exits(0);
+}
+
+#[test]
+#[ignore = "needs MPI"]
+fn mpi_ranks_report_bad_jobs_as_one_device_does() {
+    let (folder, jobs) = batch();
+    let rack = |arguments: &[&str]| mpirun(folder.path(), 4, true, arguments);
+    assert_same_as_one_device(folder.path(), &jobs, &[&rack]);
+    mpirun(folder.path(), 2, false, &["matmul", "--workers", "3"]).exits(2).says("MPI has 2 ranks");
+}
+
+#[test]
+#[ignore = "needs MPI"]
+fn mpi_ranks_each_answer_doctor_and_program_with_rank_0s_files() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("config.json"), r#"{"LOG_BLOCK": 5}"#).unwrap();
+    let doctor = ["doctor", "--device", "sim", "--config", "config.json", "--json"];
+    let lines = mpirun(folder.path(), 3, true, &doctor).exits(0).reports();
+    assert_eq!(Vec::from_iter(lines.iter().map(|line| line["rank"].as_u64().unwrap())), [0, 1, 2]);
+    assert!(lines.iter().all(|line| line["passed"] == true));
+
+    fs::write(folder.path().join("vta.bit"), "no bitstream").unwrap();
+    let program = ["program", "vta.bit", "--device", "pynq", "--json"];
+    let alone = vta_run(folder.path(), &program);
+    let lines = mpirun(folder.path(), 2, true, &program).exits(alone.status).reports();
+    let cause = alone.stderr.trim().rsplit(": ").next().unwrap();
+    assert_eq!(
+        lines.iter().filter(|line| line["error"].as_str().unwrap().ends_with(cause)).count(),
+        2
+    );
+    mpirun(folder.path(), 2, true, &["program", "absent.bit"]).exits(2).says("absent.bit");
+}
+
+#[test]
+#[ignore = "needs MPI"]
+fn mpi_own_collectives_agree_with_ours() {
+    let folder = tempfile::tempdir().unwrap();
+    let bench = ["bench", "collectives", "--collective", "all", "--sizes", "600K", "--json"];
+    let lines = mpirun(folder.path(), 3, false, &bench).exits(0).reports();
+    assert_eq!(lines.iter().filter(|line| line["mpi_seconds"].is_f64()).count(), 9);
+}

@@ -1,0 +1,65 @@
+//! The same scenarios and faults, with this test program as each rank. `VTA_MPIRUN` names a command
+//! that takes a number of ranks and a program, as `.ci/mpirun` does.
+
+use std::process::Command;
+use std::time::Duration;
+
+use vta_workers::{Cluster, Error};
+
+use crate::{WORKERS, failures, scenarios};
+
+const PART: &str = "VTA_TEST_PART";
+
+/// Starts the test of this name on each rank, and gives whether all passed and what they said.
+fn launch(test: &str, part: &str) -> (bool, String) {
+    let launcher = std::env::var_os("VTA_MPIRUN").expect("VTA_MPIRUN must name a launcher");
+    let output = Command::new(launcher)
+        .arg(WORKERS.to_string())
+        .args(["env", &format!("{PART}={part}")])
+        .arg(std::env::current_exe().unwrap())
+        .args(["--ignored", "--exact", "--nocapture", &format!("mpi::{test}")])
+        .output()
+        .unwrap();
+    let said = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    assert_ne!(output.status.code(), Some(124), "`{part}` hung:\n{said}");
+    (output.status.success(), said)
+}
+
+#[test]
+#[ignore = "needs MPI"]
+fn every_scenario() {
+    if std::env::var_os(PART).is_none() {
+        let (passed, said) = launch("every_scenario", "scenarios");
+        return assert!(passed && said.matches("1 passed").count() == WORKERS, "{said}");
+    }
+    let cluster = Cluster::detect(Some(WORKERS), Duration::from_secs(30)).unwrap();
+    assert!(cluster.is_mpi());
+    for scenario in scenarios::ALL {
+        let outcome = cluster.run(&scenarios::setup(), scenario).unwrap();
+        assert_eq!(outcome.is_some(), cluster.is_controller());
+    }
+    // Rank 0 may leave without the session that the others expect, as after reading a bad file.
+    if !cluster.is_controller() {
+        assert_eq!(cluster.run(&scenarios::setup(), |_| Ok::<_, Error>(())), Ok(None));
+    }
+}
+
+#[test]
+#[ignore = "needs MPI"]
+fn every_fault() {
+    if let Ok(fault) = std::env::var(PART) {
+        let cluster = Cluster::detect(Some(WORKERS), Duration::from_secs(2)).unwrap();
+        let outcome = failures::provoke(&cluster, &fault);
+        drop(cluster);
+        return outcome.unwrap_or_else(|error| panic!("{error}"));
+    }
+    let signals: &[(&str, &[&str])] = &[
+        ("KILL", &["signal 9"]),
+        ("STOP", &["worker 2 is not responding"]),
+        ("STOP 0", &["the controller: rank", "has heard nothing from it for 2s"]),
+    ];
+    for (fault, parts) in failures::FAULTS.iter().chain(signals) {
+        let (passed, said) = launch("every_fault", fault);
+        assert!(!passed && parts.iter().all(|part| said.contains(part)), "{fault}:\n{said}");
+    }
+}
