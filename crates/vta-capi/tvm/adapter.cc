@@ -6,6 +6,7 @@
 #include <vta/extensions.h>
 #include <vta/runtime.h>
 
+#include <cstring>
 #include <string>
 
 namespace {
@@ -17,7 +18,8 @@ using tvm::runtime::Registry;
 // out of them, and TVM turns it into a Python one.
 [[noreturn]] void Throw(const char* message) {
   VTATakeError();
-  throw tvm::runtime::Error(std::string("TVMError: ") + message);
+  // TVM would take the listing in later lines for a stack trace. All of it has been printed.
+  throw tvm::runtime::Error("TVMError: " + std::string(message, std::strcspn(message, "\n")));
 }
 
 class VtaDevice final : public tvm::runtime::DeviceAPI {

@@ -7,8 +7,9 @@ use std::time::Duration;
 
 use vta_device_api::{Buffer, Completion, Device, DeviceError, Launch, Submission};
 use vta_hw_config::Config;
-use vta_isa::{MicroOp, Transfer, Unit};
+use vta_isa::{MicroOp, TokenQueue, Transfer, Unit};
 
+use crate::sequence::Balance;
 use crate::stream::Staging;
 use crate::{Commands, Dram, Kernel, Loop, RuntimeError, Step, Stream, StreamBuilder};
 
@@ -34,6 +35,9 @@ bitflags::bitflags! {
 /// It takes only as much device memory as its longest launch needs. When it is full it launches
 /// what it has, and scratchpads and tokens carry over to the rest. Work that long must therefore
 /// have the device to itself.
+///
+/// No launch leaves a token on the device. A pop with no push before it in its own launch takes one
+/// that the launch before left over, and so need not wait: TVM pops some after it has synchronised.
 pub struct CommandQueue {
     device: Arc<dyn Device>,
     builder: StreamBuilder,
@@ -42,6 +46,8 @@ pub struct CommandQueue {
     timeout: Duration,
     /// The sum of the launches that a full queue has made since it was last synchronised.
     flushed: Option<Completion>,
+    /// The tokens that the last launch left over, and therefore popped itself.
+    drained: Balance,
     debug_mode: DebugMode,
     debug_output: Box<dyn Write + Send>,
 }
@@ -60,6 +66,7 @@ impl CommandQueue {
             capacity: CommandQueue::DEFAULT_CAPACITY,
             timeout: Launch::DEFAULT_TIMEOUT,
             flushed: None,
+            drained: Balance::default(),
             debug_mode: DebugMode::empty(),
             debug_output: Box::new(io::sink()),
         }
@@ -115,6 +122,7 @@ impl CommandQueue {
     /// Drops the commands that have not been launched.
     pub fn discard(&mut self) {
         self.flushed = None;
+        self.drained = Balance::default();
         drop(self.builder.finish());
     }
 
@@ -147,6 +155,7 @@ impl CommandQueue {
     }
 
     fn stage(&mut self) -> Result<Launch, RuntimeError> {
+        self.drained = self.builder.sequence().outstanding().unwrap_or_default();
         if self.debug_mode.contains(DebugMode::FORCE_SERIAL) {
             self.builder.serialize();
         }
@@ -182,7 +191,9 @@ impl CommandQueue {
         if self.is_full()
             && let Ok(outstanding) = self.builder.sequence().outstanding()
         {
+            let drained = self.drained;
             self.flushed = Some(self.synchronize()?);
+            self.drained = drained;
             self.builder.sequence().restore(outstanding);
         }
         Ok(())
@@ -242,6 +253,13 @@ impl Commands for CommandQueue {
     }
 
     fn pop(&mut self, from: Unit, to: Unit) -> Result<(), RuntimeError> {
+        if let Some(queue) = TokenQueue::between(from, to)
+            && self.drained[queue as usize] > 0
+            && self.builder.sequence().is_empty(queue)
+        {
+            self.drained[queue as usize] -= 1;
+            return Ok(());
+        }
         self.builder.pop(from, to)
     }
 

@@ -65,6 +65,10 @@ impl Sequence {
         }
     }
 
+    pub(crate) fn is_empty(&self, queue: TokenQueue) -> bool {
+        self.balance[queue as usize] == 0
+    }
+
     /// The tokens not yet popped, unless a pop still waits for its push.
     pub(crate) fn outstanding(&self) -> Result<Balance, RuntimeError> {
         match TokenQueue::ALL.into_iter().find(|&queue| self.balance[queue as usize] < 0) {

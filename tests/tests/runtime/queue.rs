@@ -74,6 +74,30 @@ fn leaked_tokens_are_drained_so_that_later_launches_are_as_right() {
 }
 
 #[test]
+fn a_pop_after_the_launch_takes_its_leftover_token_as_tvm_expects() {
+    for (capacity, mode) in
+        [(1000, DebugMode::empty()), (5, DebugMode::empty()), (1000, DebugMode::FORCE_SERIAL)]
+    {
+        let (device, _) = strict(simulator(Config::default(), "tsim"));
+        let out = device.allocate(9 * LANES).unwrap();
+        let mut queue = CommandQueue::new(device);
+        queue.set_capacity(capacity);
+        queue.set_debug_mode(mode, std::io::sink());
+        let cycles = [10, 20, 30].map(|first| {
+            let expected = count_up(&mut queue, &out, first);
+            let cycles = queue.synchronize().unwrap().cycles;
+            queue.pop(Store, Compute).unwrap();
+            assert_eq!(out.to_vec().unwrap(), expected);
+            cycles
+        });
+        assert_eq!(cycles[1], cycles[2]);
+        queue.set_debug_mode(DebugMode::empty(), std::io::sink());
+        queue.pop(Store, Compute).unwrap();
+        assert!(matches!(queue.synchronize(), Err(RuntimeError::MissingPush { missing: 1, .. })));
+    }
+}
+
+#[test]
 fn a_full_queue_flushes_itself_and_carries_its_tokens_over() {
     for capacity in [1, 2, 5, 16] {
         let (device, lengths) = strict(simulator(Config::default(), "tsim"));

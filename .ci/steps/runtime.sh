@@ -1,0 +1,4 @@
+# shellcheck shell=bash
+# C programs, built through pkg-config against the installed library.
+apt_install make pkg-config gcc
+cargo test --workspace --test capi -- --ignored installed::
