@@ -1,15 +1,11 @@
-//! The read channel that fetch, load and compute share, and the memory behind it.
-//!
-//! Bursts are answered in the order of their requests, so a burst's beats have known cycles from
-//! the moment at which it is issued. Only the cycle of issue depends on the other readers.
+//! The read channel that fetch, load and compute share.
 
 use vta_hw_config::Timing;
 
 use crate::bursts::{Bursts, Bus, Rows};
+use crate::memory::Memory;
 use crate::padding::Filler;
 
-/// Bursts are tracked in a ring of this size, which bounds `outstanding_reads`.
-const RING: usize = 256;
 /// A reader's request queue holds one entry, so it refills only in the cycle after an issue.
 const ISSUE_INTERVAL: u64 = 2;
 /// A read of more bursts than this is merged into about [`MERGED_BURSTS`] long ones.
@@ -63,46 +59,21 @@ struct Progress {
 
 pub(crate) struct Channel {
     bus: Bus,
-    latency: u64,
-    gap: u64,
-    most_outstanding: usize,
+    memory: Memory,
     /// When each reader's next burst can be issued.
     ready: [u64; 4],
     reads: [Progress; 4],
-    /// The last beats of the bursts from `retired` up to `issued`.
-    last_beats: [u64; RING],
-    retired: usize,
-    issued: usize,
-    /// The cycle after the latest issue.
-    now: u64,
-    /// When the memory takes the latest burst from its queue.
-    taken: u64,
-    /// When it can take another.
-    free: u64,
 }
 
 impl Channel {
     pub fn new(bus: Bus, timing: &Timing) -> Channel {
         let bursts = Bursts::new(bus, Rows::single(0, 1));
         let idle = Progress { bursts, filler: Filler::default(), unhindered: 0, long_beats: 0 };
-        Channel {
-            bus,
-            latency: timing.read_latency_cycles.into(),
-            gap: timing.burst_gap_cycles.into(),
-            most_outstanding: (timing.outstanding_reads.unwrap_or(1) as usize).clamp(1, RING),
-            ready: [NEVER; 4],
-            reads: [idle; 4],
-            last_beats: [0; RING],
-            retired: 0,
-            issued: 0,
-            now: 0,
-            taken: 0,
-            free: 0,
-        }
+        Channel { bus, memory: Memory::new(timing), ready: [NEVER; 4], reads: [idle; 4] }
     }
 
     /// Starts a read. Its reader must have none under way.
-    #[inline]
+    #[inline(always)]
     pub fn request(&mut self, read: Read) {
         let bus = self.bus;
         let beats = (read.rows.count * read.rows.bytes) >> bus.log_beat_bytes;
@@ -111,7 +82,7 @@ impl Channel {
         {
             (self.merged(read.rows), 0)
         } else {
-            (Bursts::new(bus, read.rows), if is_long && self.gap == 0 { beats } else { 0 })
+            (Bursts::new(bus, read.rows), if is_long { beats } else { 0 })
         };
         self.ready[read.reader as usize] = read.ready;
         self.reads[read.reader as usize] =
@@ -123,10 +94,11 @@ impl Channel {
     fn merged(&self, rows: Rows) -> Bursts {
         let traffic = self.bus.traffic(rows);
         let with_each = |cycles: u64| traffic.bursts.saturating_mul(cycles);
-        let round_trips = with_each(self.latency + ISSUE_INTERVAL).saturating_add(traffic.beats);
-        let cycles = (traffic.beats.saturating_add(with_each(self.gap)))
+        let round_trips =
+            with_each(self.memory.latency + ISSUE_INTERVAL).saturating_add(traffic.beats);
+        let cycles = (traffic.beats.saturating_add(with_each(self.memory.gap)))
             .max(with_each(ISSUE_INTERVAL))
-            .max(round_trips / self.most_outstanding as u64)
+            .max(round_trips / self.memory.most_outstanding as u64)
             .min(crate::work::LONGEST);
         let bus = Bus { log_beat_bytes: 0, log_burst_beats: (cycles / MERGED_BURSTS).ilog2() };
         Bursts::new(bus, Rows::single(0, cycles))
@@ -139,26 +111,28 @@ impl Channel {
     pub fn serve(&mut self) -> Option<Arrival> {
         loop {
             let earliest = self.ready.into_iter().min().filter(|&ready| ready != NEVER)?;
-            let issue = self.first_open_cycle(earliest);
-            let winner = self.ready.iter().position(|&ready| ready <= issue)?;
-            self.ready[winner] = NEVER;
-            let rival = self.ready.into_iter().fold(NEVER, u64::min);
-            if let Some(arrival) = self.issue_alone(winner, issue, rival) {
+            let open = self.memory.open_cycle(earliest);
+            let winner = self.ready.iter().position(|&ready| ready <= open)?;
+            if let Some(arrival) = self.issue_while_winning(winner, open) {
                 return Some(arrival);
             }
         }
     }
 
-    /// Issues a reader's bursts from cycle `issue` until it is done or a `rival` is ready.
-    fn issue_alone(&mut self, reader: usize, mut issue: u64, rival: u64) -> Option<Arrival> {
-        let mut read = self.reads[reader];
+    /// Issues a reader's bursts from cycle `open` until it is done or another reader has a turn.
+    fn issue_while_winning(&mut self, reader: usize, mut open: u64) -> Option<Arrival> {
+        let Channel { memory, ready, reads, .. } = self;
+        ready[reader] = NEVER;
+        let rival = ready.iter().copied().fold(NEVER, u64::min);
+        let superior = ready[..reader].iter().copied().fold(NEVER, u64::min);
+        let read = &mut reads[reader];
         loop {
             let beats = read.bursts.take();
-            let mut last_beat = self.issue(issue, beats);
+            let mut last_beat = memory.issue(beats);
             let first_beat = last_beat - beats + 1;
             read.long_beats = read.long_beats.saturating_sub(beats);
             let rest_follows =
-                read.long_beats > 0 && last_beat + read.long_beats < rival && self.stays_busy();
+                read.long_beats > 0 && last_beat + read.long_beats < rival && memory.stays_busy();
             if rest_follows {
                 last_beat += read.long_beats;
             }
@@ -171,56 +145,13 @@ impl Channel {
                     waited: last_beat - read.unhindered,
                 });
             }
-            let ready = issue + ISSUE_INTERVAL;
-            if rival > ready {
-                issue = self.first_open_cycle(ready);
-                if rival > issue {
-                    continue;
-                }
-                // A rival that is ready by now has missed no open cycle.
-                self.now = issue;
+            let refilled = open + ISSUE_INTERVAL;
+            open = memory.open_cycle(refilled.min(rival));
+            if open < refilled || open >= superior {
+                ready[reader] = refilled;
+                return None;
             }
-            self.ready[reader] = ready;
-            self.reads[reader] = read;
-            return None;
         }
-    }
-
-    /// Whether a lone reader of bursts of two beats or more now keeps the memory busy to its end.
-    ///
-    /// Such a reader issues a burst in the cycle after each last beat at the latest. With three
-    /// bursts outstanding, each request therefore arrives before the memory's queue runs empty.
-    fn stays_busy(&self) -> bool {
-        let last_beat = |back: usize| self.last_beats[(self.issued - back) % RING];
-        self.issued - self.retired >= 3 && last_beat(2) - last_beat(3) >= 2
-    }
-
-    /// The first cycle from `earliest` in which a tag is free and no burst has its last beat.
-    #[inline]
-    fn first_open_cycle(&mut self, earliest: u64) -> u64 {
-        let mut cycle = earliest.max(self.now);
-        if self.issued - self.retired == self.most_outstanding {
-            cycle = cycle.max(self.last_beats[self.retired % RING]);
-        }
-        while self.retired < self.issued && self.last_beats[self.retired % RING] <= cycle {
-            cycle = cycle.max(self.last_beats[self.retired % RING] + 1);
-            self.retired += 1;
-        }
-        cycle
-    }
-
-    /// Puts a burst into the memory's queue and gives the cycle of its last beat.
-    #[inline]
-    fn issue(&mut self, cycle: u64, beats: u64) -> u64 {
-        // The memory's wait starts again only once its queue has been empty.
-        let awake = if cycle > self.taken { cycle + 1 + self.latency } else { 0 };
-        self.taken = self.free.max(awake);
-        let last_beat = self.taken + beats;
-        self.free = last_beat + self.gap;
-        self.last_beats[self.issued % RING] = last_beat;
-        self.issued += 1;
-        self.now = cycle + 1;
-        last_beat
     }
 }
 

@@ -118,7 +118,11 @@ impl Fetch {
                 self.read_batch(cycle + 2, channel);
             }
         }
-        (self.dealt < self.staged).then_some(self.dealt)
+        self.has_staged().then_some(self.dealt)
+    }
+
+    pub fn has_staged(&self) -> bool {
+        self.dealt < self.staged
     }
 
     /// Deals that instruction once its queue has `room`, and gives the cycle from which it is there.

@@ -1,24 +1,30 @@
 //! One launch: fetch and the three units, coupled by queues, tokens and the read channel.
 
-use std::collections::VecDeque;
-
 use vta_isa::{
-    DeviceAddress, Finding, FindingKind, Instruction, Operation, PendingTokens, Schedule,
-    TokenQueue, Unit,
+    DeviceAddress, Finding, FindingKind, Instruction, Operation, PendingTokens, Schedule, Unit,
 };
 
 use crate::Span;
 use crate::channel::{Arrival, Channel, Reader};
 use crate::fetch::Fetch;
+use crate::tokens::{Queues, Tokens};
 use crate::work::{Hardware, Work};
 
 /// From this cycle on, centuries into a launch, work takes no time so that nothing overflows.
 const LAST_CYCLE: u64 = 1 << 62;
 
+/// An instruction in a unit's queue.
+struct Dealt {
+    position: usize,
+    pops: Queues,
+    pushes: Queues,
+    span: Span,
+}
+
 /// The instructions that fetch has dealt to one unit.
 #[derive(Default)]
 struct Lane {
-    dealt: Vec<(usize, Span)>,
+    dealt: Vec<Dealt>,
     /// How many of them have a known end.
     ended: usize,
     /// The cycle after that end.
@@ -27,26 +33,14 @@ struct Lane {
     reading: Option<u64>,
 }
 
-/// The tokens in one queue.
-#[derive(Default)]
-struct Tokens {
-    /// Left by earlier launches.
-    inherited: u64,
-    /// The cycles from which this launch's can be taken.
-    pushed: VecDeque<u64>,
-}
-
-impl Tokens {
-    fn count(&self) -> u64 {
-        self.inherited.saturating_add(self.pushed.len() as u64)
-    }
-
-    fn pop(&mut self) -> u64 {
-        match self.inherited.checked_sub(1) {
-            Some(left) => self.inherited = left,
-            None => return self.pushed.pop_front().unwrap_or(0),
-        }
-        0
+impl Lane {
+    /// Ends the current instruction in cycle `end`.
+    #[inline(always)]
+    fn end(&mut self, end: u64, bus_wait: u64, tokens: &mut Tokens) {
+        let Dealt { span, pushes, .. } = &mut self.dealt[self.ended];
+        (span.end, span.bus_wait) = (end, bus_wait);
+        (self.ended, self.free) = (self.ended + 1, end + 1);
+        tokens.push(*pushes, self.free);
     }
 }
 
@@ -57,7 +51,7 @@ pub(crate) struct Launch<'a> {
     fetch: Fetch,
     channel: Channel,
     lanes: [Lane; 3],
-    tokens: [Tokens; 4],
+    tokens: Tokens,
     /// Whether compute has been dealt its FINISH, which is then the last in its lane.
     finishing: bool,
 }
@@ -71,7 +65,6 @@ impl<'a> Launch<'a> {
     ) -> Launch<'a> {
         let mut channel = Channel::new(hardware.bus, &hardware.timing);
         let lane = |_| Lane { dealt: Vec::with_capacity(stream.len().min(512)), ..Lane::default() };
-        let tokens = |queue| Tokens { inherited: inherited[queue], ..Tokens::default() };
         Launch {
             hardware,
             stream,
@@ -79,7 +72,7 @@ impl<'a> Launch<'a> {
             fetch: Fetch::launch(hardware, address, stream.len(), &mut channel),
             channel,
             lanes: Unit::ALL.map(lane),
-            tokens: TokenQueue::ALL.map(tokens),
+            tokens: Tokens::new(inherited),
             finishing: false,
         }
     }
@@ -88,11 +81,9 @@ impl<'a> Launch<'a> {
     pub fn run(&mut self, queues_overflow: bool) -> Result<u64, Finding> {
         loop {
             self.deal();
-            let mut moved = false;
-            for unit in Unit::ALL {
-                moved |= self.advance(unit);
-            }
-            if moved {
+            // Tokens from load and store go to compute only, so this order needs the fewest rounds.
+            let sides = self.advance(Unit::Load) | self.advance(Unit::Store);
+            if self.advance(Unit::Compute) || (sides && self.fetch.has_staged()) {
                 continue;
             }
             if let Some(arrival) = self.channel.serve() {
@@ -111,16 +102,12 @@ impl<'a> Launch<'a> {
     }
 
     pub fn tokens_left(&self) -> PendingTokens {
-        let mut left = PendingTokens::default();
-        for queue in TokenQueue::ALL {
-            left[queue] = self.tokens[queue as usize].count();
-        }
-        left
+        self.tokens.pending()
     }
 
     pub fn spans(&self) -> Vec<Option<Span>> {
         let mut spans = vec![None; self.stream.len()];
-        for &(position, span) in self.lanes.iter().flat_map(|lane| &lane.dealt) {
+        for &Dealt { position, span, .. } in self.lanes.iter().flat_map(|lane| &lane.dealt) {
             spans[position] = Some(span);
         }
         spans
@@ -142,7 +129,7 @@ impl<'a> Launch<'a> {
             let lane = &self.lanes[unit as usize];
             let room = match lane.dealt.len().checked_sub(self.queue_entries()) {
                 None => 0,
-                Some(oldest) if oldest < lane.ended => lane.dealt[oldest].1.end + 1,
+                Some(oldest) if oldest < lane.ended => lane.dealt[oldest].span.end + 1,
                 Some(_) => return,
             };
             self.enqueue(position, room);
@@ -161,42 +148,35 @@ impl<'a> Launch<'a> {
         let instruction = &self.stream[position];
         self.finishing |= matches!(instruction.operation, Operation::Finish);
         let span = Span { queued: self.fetch.deal(room, &mut self.channel), ..Span::default() };
-        self.lanes[instruction.unit() as usize].dealt.push((position, span));
+        let (pops, pushes) = (instruction.pops().collect(), instruction.pushes().collect());
+        self.lanes[instruction.unit() as usize].dealt.push(Dealt { position, pops, pushes, span });
     }
 
     /// Runs a unit until it lacks an instruction, a token or a read. False if none ended.
-    #[inline]
+    #[inline(always)]
     fn advance(&mut self, unit: Unit) -> bool {
-        let mut moved = false;
-        loop {
-            let lane = &mut self.lanes[unit as usize];
-            let next = lane.dealt.get_mut(lane.ended).filter(|_| lane.reading.is_none());
-            let Some((position, span)) = next else { return moved };
-            let instruction = &self.stream[*position];
-            if instruction.pops().any(|queue| self.tokens[queue as usize].count() == 0) {
-                return moved;
-            }
-            let tokens = instruction.pops().map(|queue| self.tokens[queue as usize].pop());
-            span.start = tokens.fold(span.queued.max(lane.free), u64::max);
-            if span.start >= LAST_CYCLE {
-                let start = span.start;
-                self.end(unit, start + 1, 0);
-                moved = true;
-                continue;
-            }
-            let begin = span.start + u64::from(self.hardware.timing.decode_cycles);
-            match self.hardware.work(&instruction.operation, begin) {
+        let lane = &mut self.lanes[unit as usize];
+        let ended_before = lane.ended;
+        while lane.reading.is_none() {
+            let Some(next) = lane.dealt.get_mut(lane.ended) else { break };
+            let Some(tokens_come) = self.tokens.pop(next.pops) else { break };
+            next.span.start = next.span.queued.max(lane.free).max(tokens_come);
+            let begin = next.span.start + u64::from(self.hardware.timing.decode_cycles);
+            let work = match begin {
+                LAST_CYCLE.. => Work::NONE,
+                _ => self.hardware.work(&self.stream[next.position].operation, begin),
+            };
+            match work {
                 Work::Timed { cycles, bus_wait } => {
-                    self.end(unit, begin + cycles, bus_wait);
-                    moved = true;
+                    lane.end(begin + cycles, bus_wait, &mut self.tokens)
                 }
                 Work::Read { read, stages } => {
                     lane.reading = Some(stages);
                     self.channel.request(read);
-                    return moved;
                 }
             }
         }
+        lane.ended > ended_before
     }
 
     fn receive(&mut self, arrival: Arrival) {
@@ -205,19 +185,8 @@ impl<'a> Launch<'a> {
             Reader::Load => Unit::Load,
             Reader::MicroOps | Reader::Accumulators => Unit::Compute,
         };
-        let stages = self.lanes[unit as usize].reading.take().unwrap_or(0);
-        self.end(unit, arrival.done + stages, arrival.waited);
-    }
-
-    /// Ends a unit's current instruction in cycle `end`.
-    #[inline]
-    fn end(&mut self, unit: Unit, end: u64, bus_wait: u64) {
         let lane = &mut self.lanes[unit as usize];
-        let (position, span) = &mut lane.dealt[lane.ended];
-        (span.end, span.bus_wait) = (end, bus_wait);
-        (lane.ended, lane.free) = (lane.ended + 1, end + 1);
-        for queue in self.stream[*position].pushes() {
-            self.tokens[queue as usize].pushed.push_back(end + 1);
-        }
+        let stages = lane.reading.take().unwrap_or(0);
+        lane.end(arrival.done + stages, arrival.waited, &mut self.tokens);
     }
 }

@@ -22,9 +22,11 @@ mod cache;
 mod channel;
 mod fetch;
 mod launch;
+mod memory;
 mod model;
 mod padding;
 mod timeline;
+mod tokens;
 mod work;
 
 pub use model::Model;

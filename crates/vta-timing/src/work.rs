@@ -35,7 +35,7 @@ pub(crate) enum Work {
 
 impl Work {
     /// An instruction that only moves tokens ends in the cycle after its start.
-    const NONE: Work = Work::Timed { cycles: 1, bus_wait: 0 };
+    pub const NONE: Work = Work::Timed { cycles: 1, bus_wait: 0 };
 
     fn on_bus(moving: u64, waiting: u64) -> Work {
         let cycles = moving.saturating_add(waiting).clamp(1, LONGEST);
@@ -76,7 +76,7 @@ impl Hardware {
     }
 
     /// The work of an operation that begins in cycle `begin`.
-    #[inline]
+    #[inline(always)]
     pub fn work(&self, operation: &Operation, begin: u64) -> Work {
         let timing = &self.timing;
         match (operation, timing.dma) {
@@ -103,6 +103,7 @@ impl Hardware {
         transfer.memory.dram_element_bytes(&self.config) as u64
     }
 
+    #[inline(always)]
     fn load_queued(&self, load: &Transfer, begin: u64) -> Work {
         let Some(rows) = load.dram_rows(&self.config) else { return Work::NONE };
         let element_bytes = self.element_bytes(load);
