@@ -93,7 +93,6 @@ impl<'a> Point<'a> {
         Ok(target)
     }
 
-    #[allow(dead_code)]
     pub(super) fn config(&self, base: &Config) -> Result<Config, ConfigError> {
         let mut keys = base.to_object();
         let geometry = self.0.iter().filter(|(axis, _)| axis.is_geometry());

@@ -3,6 +3,7 @@
 mod axis;
 mod flags;
 mod sheet;
+mod subject;
 mod sweep;
 
 use vta_hw_config::Target;

@@ -1,22 +1,18 @@
 //! `vta-run sweep`: times every job at every combination of some parameters' values.
 
 use std::num::NonZeroUsize;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
-use anyhow::{Context, bail, ensure};
-use vta_hw_config::{Config, Target, files};
-use vta_isa::{Counters, Finding};
-use vta_job::Job;
-use vta_profile::Throughput;
-use vta_timing::Model;
+use anyhow::{bail, ensure};
+use vta_hw_config::files;
 
-use super::Launches;
 use super::axis::{Axis, Point};
-use super::sheet::{Figures, Row, Sheet};
-use crate::flags::TargetFlag;
+use super::sheet::{Row, Sheet};
+use super::subject::Subject;
+use crate::flags::{ConfigFlag, TargetFlag};
 use crate::output;
 use crate::status::Status;
 
@@ -26,14 +22,20 @@ pub(super) const HELP: &str = "\
 VALUES is a list such as 50,100,200 or a range FIRST..LAST[:STEP], which includes its end.
 Without a step, bus widths and burst lengths double and everything else counts by 1.
 
-Example:
-  vta-run sweep matmul/job.json --bus-bits 64..256 --read-latency 0..64:16 --csv sweep.csv";
+Examples:
+  vta-run sweep matmul/job.json --bus-bits 64..256 --read-latency 0..64:16 --csv sweep.csv
+  vta-run sweep --op 'matmul 256x512x512' --vary LOG_BLOCK=3..5 --vary LOG_BATCH=0,1";
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct SweepArgs {
     /// Job files, or folders that hold a job
-    #[arg(value_name = "JOB", required = true)]
+    #[arg(value_name = "JOB", required_unless_present = "ops")]
     jobs: Vec<PathBuf>,
+    /// A layer, in the words that follow `vta-run op`, tiled anew for every row; may be repeated
+    #[arg(long = "op", value_name = "LAYER")]
+    ops: Vec<String>,
+    #[command(flatten)]
+    config: ConfigFlag,
     #[command(flatten)]
     target: TargetFlag,
     /// The core's clock
@@ -48,7 +50,7 @@ pub(crate) struct SweepArgs {
     /// Cycles that the memory waits before it answers
     #[arg(long, alias = "latency", value_name = "VALUES", value_parser = axis("read_latency_cycles"))]
     read_latency: Option<Axis>,
-    /// Any timing parameter of the target; may be repeated
+    /// Any timing parameter or, for --op, a LOG_ key of vta_config.json; may be repeated
     #[arg(long, value_name = "NAME=VALUES", value_parser = Axis::parse)]
     vary: Vec<Axis>,
     /// Write the rows to this file as CSV, instead of printing a table
@@ -79,60 +81,22 @@ impl SweepArgs {
         }
         Ok(axes)
     }
-}
 
-/// Streams with their geometry.
-struct Program {
-    config: Config,
-    launches: Launches,
-    gemm_steps: u64,
-}
-
-impl Program {
-    fn of(job: &Job) -> Result<Program, Finding> {
-        let (config, launches, mut work) = (*job.config(), Launches::of(job)?, Counters::default());
-        let instructions = launches.0.iter().flat_map(|(stream, _)| stream);
-        instructions.for_each(|instruction| work.count(instruction, &config));
-        Ok(Program { config, launches, gemm_steps: work.gemm_counter })
-    }
-
-    fn time(&self, target: &Target) -> Result<Figures, Finding> {
-        let (mut model, mut cycles) = (Model::new(&self.config, target), 0_u64);
-        self.launches.try_each(|stream, address| {
-            model.cycles(stream, address).map(|more| cycles = cycles.saturating_add(more))
-        })?;
-        Ok(Figures {
-            cycles,
-            seconds: target.timing.seconds(cycles),
-            throughput: Throughput::of(self.gemm_steps, cycles, &self.config, &target.timing),
-            accuracy: target.accuracy(&self.config),
-        })
-    }
-}
-
-/// Something to time at every point.
-struct Subject {
-    name: String,
-    target: Target,
-    program: Program,
-}
-
-impl Subject {
-    fn load(path: &Path, target: &TargetFlag) -> anyhow::Result<Subject> {
-        let (job, name) = (Job::load(path)?, path.to_string_lossy().into_owned());
-        let program = Program::of(&job).with_context(|| name.clone())?;
-        Ok(Subject { name, target: target.or_named(job.target()), program })
-    }
-
-    fn time(&self, point: &Point) -> anyhow::Result<Figures> {
-        Ok(self.program.time(&point.target(&self.target)?)?)
+    fn subjects(&self) -> anyhow::Result<Vec<Subject>> {
+        ensure!(
+            self.config.config.is_none() || !self.ops.is_empty(),
+            "--config applies to --op only; a job brings its own geometry"
+        );
+        let file = self.config.load()?;
+        let jobs = self.jobs.iter().map(|path| Subject::job(path, &self.target));
+        let layers = self.ops.iter().map(|words| Subject::layer(words, &file, &self.target));
+        jobs.chain(layers).collect()
     }
 }
 
 pub(super) fn run(args: &SweepArgs) -> anyhow::Result<Status> {
     let axes = args.axes()?;
-    let subjects = args.jobs.iter().map(|path| Subject::load(path, &args.target));
-    let subjects = subjects.collect::<anyhow::Result<Vec<_>>>()?;
+    let subjects = args.subjects()?;
     let points = axes.iter().map(|axis| axis.values.len()).fold(1, usize::saturating_mul);
     let count = points.saturating_mul(subjects.len());
     ensure!(count <= MOST_ROWS, "{count} rows are past a sweep's limit of {MOST_ROWS}");
@@ -168,7 +132,10 @@ pub(super) fn run(args: &SweepArgs) -> anyhow::Result<Status> {
     } else if args.csv.is_none() {
         output::line(sheet.table());
     }
-    Ok(statuses.into_iter().max().unwrap_or_default())
+    // A geometry that cannot run a layer is a result like any other, unless there is no other.
+    let some_ran = statuses.contains(&Status::Success);
+    let counted = statuses.into_iter().filter(|&status| !(some_ran && status == Status::BadInput));
+    Ok(counted.max().unwrap_or_default())
 }
 
 fn first_line(error: &anyhow::Error) -> String {

@@ -65,6 +65,23 @@ fn a_sweep_gives_the_same_rows_on_any_number_of_threads() {
 }
 
 #[test]
+fn a_layer_is_tiled_for_each_geometry_as_op_tiles_it() {
+    let jobs = Jobs::new();
+    let sweep = |values: &str| {
+        let vary = format!("log_block={values}");
+        vta_run(jobs.0.path(), &["sweep", "--op", "matmul 8x64x64", "--vary", &vary, "--json"])
+    };
+    let rows = sweep("4,5,12").exits(0).reports();
+    fs::write(jobs.0.path().join("wide.json"), r#"{"LOG_BLOCK": 5}"#).unwrap();
+    for (row, flags) in rows.iter().zip(["--json", "--json --config wide.json"]) {
+        let cost = &jobs.run(&format!("op matmul 8x64x64 {flags}")).exits(0).reports()[0];
+        assert!(cost["cycles"].is_u64() && row["cycles"] == cost["cycles"], "{row} {cost}");
+    }
+    assert!(rows[2]["cycles"].is_null() && rows[2]["error"].as_str().unwrap().contains("LOG_"));
+    sweep("12").exits(2);
+}
+
+#[test]
 fn a_sweep_names_what_it_cannot_vary() {
     let jobs = Jobs::new();
     for (flags, cause) in [
