@@ -1,0 +1,50 @@
+# shellcheck shell=bash
+# Installing as users do, from a git URL and from package archives, and the build for a Mac.
+# These builds are unoptimised and share a folder, to spare time.
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+root=$PWD
+quickly=(--target-dir "$root/target/install" --config 'profile.dev.debug=false' --config 'profile.dev.incremental=false')
+
+works_elsewhere() (
+    cd "$(mktemp -d -p "$scratch")"
+    "$1" example matmul
+    "$1" matmul --check --target pynq --report report.html
+)
+
+cargo install --quiet --locked --debug "${quickly[@]}" --config 'profile.dev.package.vta-sim.opt-level=0' \
+    --git "file://$root" --rev "$(git rev-parse HEAD)" --root "$scratch/from-git" vta-run
+works_elsewhere "$scratch/from-git/bin/vta-run"
+
+cargo package --quiet --locked --no-verify --allow-dirty --target-dir "$scratch" \
+    --workspace --exclude vta-tests --exclude vta-model
+mkdir -p "$scratch/crates" "$scratch/.cargo"
+echo '[patch.crates-io]' >"$scratch/.cargo/config.toml"
+for archive in "$scratch"/package/*.crate; do
+    tar -xzf "$archive" -C "$scratch/crates"
+    package=$(basename "$archive" .crate)
+    case ${package%-*} in
+        vta-run | vta-capi) ;;
+        *) echo "${package%-*} = { path = 'crates/$package' }" >>"$scratch/.cargo/config.toml" ;;
+    esac
+done
+cargo install --quiet --debug "${quickly[@]}" --path "$scratch"/crates/vta-run-* --root "$scratch/from-archives"
+works_elsewhere "$scratch/from-archives/bin/vta-run"
+
+(
+    cargo new --quiet --vcs none "$scratch/user"
+    cd "$scratch/user"
+    echo 'vta = { version = "*", features = ["cluster"] }' >>Cargo.toml
+    cat >src/main.rs <<'RUST'
+fn main() -> Result<(), Box<dyn std::error::Error>> {
+    let job = vta::Job::load(std::env::args().nth(1).unwrap().as_ref())?;
+    let outcome = job.run(&*vta::open("sim", &vta::Options::new(*job.config()))?)?;
+    assert!(outcome.mismatches.is_empty() && outcome.cycles.is_some());
+    Ok(())
+}
+RUST
+    cargo run --quiet "${quickly[@]}" -- "$root/tools/vta-run/starters/conv" 2>"$scratch/log" ||
+        { cat "$scratch/log"; exit 1; }
+)
+
+cross_cargo check --quiet --locked --target aarch64-apple-darwin -p vta-run -p vta-capi
