@@ -85,7 +85,7 @@ fn libcma_is_loaded_where_there_is_no_zocl() {
     fs::remove_dir_all(bench.path("sys/class/drm")).unwrap();
     fs::create_dir_all(bench.path("usr/lib")).unwrap();
     bench.put("dev/xlnk", "");
-    let compiled = Command::new(std::env::var_os("VTA_TEST_CC").unwrap_or("cc".into()))
+    let compiled = Command::new("cc")
         .args(["-shared", "-fPIC", concat!(env!("CARGO_MANIFEST_DIR"), "/tests/driver/libcma.c")])
         .arg(format!("-DDRAM={:?}", bench.path("dev/mem")))
         .arg("-o")

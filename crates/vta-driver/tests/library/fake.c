@@ -1,0 +1,34 @@
+/* A driver library whose pointers are handles, as tsim's are, and whose blocks are dirty and poorly
+ * aligned. A launch acts on its stream's first byte: 1 fails, 2 waits until the second is set. */
+#include <stdint.h>
+#include <string.h>
+#include <unistd.h>
+
+static volatile unsigned char memory[1 << 20];
+static size_t used = 16;
+
+void *VTADeviceAlloc(void) { return &used; }
+void VTADeviceFree(void *device) {}
+void VTAMemFree(void *block) {}
+uint32_t VTAMemGetPhyAddr(void *block) { return (uintptr_t)block; }
+void VTAFlushCache(void *block, uint32_t address, int size) {}
+void VTAInvalidateCache(void *block, uint32_t address, int size) {}
+
+static void *at(const void *block) { return (void *)(memory + (uintptr_t)block); }
+void VTAMemCopyFromHost(void *to, const void *from, size_t size) { memcpy(at(to), from, size); }
+void VTAMemCopyToHost(void *to, const void *from, size_t size) { memcpy(to, at(from), size); }
+
+void *VTAMemAlloc(size_t size, int cached) {
+    if (size > sizeof memory - used) return NULL;
+    void *block = (void *)used;
+    memset(at(block), 0xee, size);
+    used += size;
+    return block;
+}
+
+#ifndef INCOMPLETE
+int VTADeviceRun(void *device, uint32_t stream, uint32_t count, uint32_t wait) {
+    while (memory[stream] == 2 && !memory[stream + 1]) usleep(1000);
+    return memory[stream] == 1;
+}
+#endif
