@@ -2,11 +2,11 @@
 //! for the datapath, so timing mode stops exactly where the others do.
 
 use vta_device_api::{Completion, DeviceError};
-use vta_hw_config::Core;
+use vta_hw_config::{Core, Scratchpad};
 use vta_isa::cores::{Difference, Differences};
 use vta_isa::{
-    Codec, Counters, Finding, FindingKind, INSTRUCTION_BYTES, Instruction, Loops, MemoryType,
-    Operation, Transfer,
+    Alu, Codec, Counters, Finding, FindingKind, Gemm, INSTRUCTION_BYTES, Instruction, Loops,
+    MemoryType, Operation, Transfer,
 };
 
 use crate::batch::Batch;
@@ -16,6 +16,7 @@ use crate::findings::Findings;
 use crate::micro_ops::MicroOps;
 use crate::nest::Nests;
 use crate::plain::{self, Plain};
+use crate::threads::{self, Crew};
 use crate::{Memory, Mode, Options};
 
 /// A launch's instructions, with their bits.
@@ -31,7 +32,7 @@ pub(crate) struct Control {
     pub(crate) micro_ops: MicroOps,
     plain: Plain,
     computes: bool,
-    threads: usize,
+
     nests: Nests,
     batch: Batch,
     findings: Findings,
@@ -44,7 +45,7 @@ impl Control {
             micro_ops: MicroOps::new(plain.core),
             plain,
             computes: options.mode != Mode::Timing,
-            threads: options.threads,
+
             nests: Nests::default(),
             batch: Batch::default(),
             findings: Findings::new(plain.core),
@@ -58,21 +59,19 @@ impl Control {
         order: &[usize],
         datapath: &mut Datapath,
         memory: &mut dyn Memory,
+        crew: &Crew,
         deadline: Deadline,
     ) -> Result<Completion, DeviceError> {
         self.nests.expect(order.len());
         if self.computes {
             self.batch.expect(order.len());
         }
-        let mut pass = Pass { control: self, stream, datapath, memory, deadline };
-        let mut counters = Counters::default();
-        let issued = order.iter().try_for_each(|&position| {
-            counters.count(&stream.instructions[position], &pass.control.plain.config);
-            pass.issue(position)
-        });
+        let counters = Counters::default();
+        let mut pass = Pass { control: self, stream, datapath, memory, crew, deadline, counters };
+        let issued = order.iter().try_for_each(|&position| pass.issue(position));
         let computed = pass.compute();
         let mut completion = Completion::default();
-        completion.counters = Some(counters);
+        completion.counters = Some(pass.counters);
         completion.findings = self.findings.take(stream.instructions);
         computed.and(issued).map(|()| completion)
     }
@@ -84,7 +83,9 @@ struct Pass<'a> {
     stream: Stream<'a>,
     datapath: &'a mut Datapath,
     memory: &'a mut dyn Memory,
+    crew: &'a Crew<'a>,
     deadline: Deadline,
+    counters: Counters,
 }
 
 impl Pass<'_> {
@@ -115,7 +116,8 @@ impl Pass<'_> {
         if follows_out {
             batch.mark_feeders_of_out(nests);
         }
-        let outcome = self.datapath.run(batch, nests, self.memory, &mut self.deadline);
+        let outcome =
+            threads::run(self.crew, self.datapath, (batch, nests), self.memory, &mut self.deadline);
         batch.clear();
         outcome.map_err(|(position, failure)| match failure {
             Failure::Expired => self.timed_out(position),
@@ -126,21 +128,43 @@ impl Pass<'_> {
     #[inline]
     fn issue(&mut self, position: usize) -> Result<(), DeviceError> {
         let instruction = &self.stream.instructions[position];
-        let Plain { config, core } = &self.control.plain;
-        if let Some(cause) = instruction.sram_overrun(config, &[]) {
-            return Err(self.fault(FindingKind::SramOutOfRange, position, cause));
-        }
-        let loops = instruction.loops().filter(|loops| loops.steps() != 0);
-        if loops.is_none() && *core != Core::Reference {
-            self.meet(Differences::of(instruction, config, &[]), position)?;
-        }
-        match (&instruction.operation, loops) {
-            (Operation::Load(load), _) => self.load(load, position)?,
-            (Operation::Store(store), _) => self.store(store, position)?,
-            (_, Some(loops)) => self.nest(instruction, loops, position)?,
-            (_, None) => {}
+        self.counters.count(instruction, &self.control.plain.config);
+        match &instruction.operation {
+            Operation::Load(load) => self.load(load, position)?,
+            Operation::Store(store) => self.store(store, position)?,
+            Operation::Gemm(Gemm { loops, .. }) | Operation::Alu(Alu { loops, .. }) => {
+                self.nest(instruction, loops, position)?;
+            }
+            Operation::Finish => {}
         }
         if self.control.batch.is_full() { self.compute() } else { Ok(()) }
+    }
+
+    /// Faults if the instruction reaches past a scratchpad, judged without its micro-ops.
+    #[cold]
+    fn check_overrun(&self, position: usize) -> Result<(), DeviceError> {
+        let cause =
+            self.stream.instructions[position].sram_overrun(&self.control.plain.config, &[]);
+        cause.map_or(Ok(()), |cause| Err(self.fault(FindingKind::SramOutOfRange, position, cause)))
+    }
+
+    /// Meets the differences of an instruction that runs no micro-ops.
+    #[inline]
+    fn meet_own(&mut self, position: usize) -> Result<(), DeviceError> {
+        let Plain { config, core } = &self.control.plain;
+        if *core == Core::Reference {
+            return Ok(());
+        }
+        self.meet(Differences::of(&self.stream.instructions[position], config, &[]), position)
+    }
+
+    #[inline]
+    fn check_transfer(&mut self, transfer: &Transfer, position: usize) -> Result<(), DeviceError> {
+        let depth = self.control.plain.config.depth(transfer.memory.scratchpad());
+        if plain::entries_of(transfer).end > depth as usize {
+            self.check_overrun(position)?;
+        }
+        self.meet_own(position)
     }
 
     #[inline]
@@ -163,18 +187,20 @@ impl Pass<'_> {
 
     #[inline]
     fn load(&mut self, asked: &Transfer, position: usize) -> Result<(), DeviceError> {
+        self.check_transfer(asked, position)?;
         let Plain { config, core } = self.control.plain;
-        let load = plain::load_as_run_by(core, asked);
-        let entries = plain::entries_of(&load);
-        if *asked != load {
-            self.check_altered_load(asked, &load, position)?;
+        let altered = plain::load_as_run_by(core, asked);
+        if let Some(altered) = &altered {
+            self.check_altered_load(asked, altered, position)?;
         }
+        let load = altered.as_ref().unwrap_or(asked);
+        let entries = plain::entries_of(load);
         if entries.is_empty() {
             return Ok(());
         }
         let rows = load.dram_rows(&config);
         // Micro-ops are read at once, and threads read all their data before any of them stores.
-        let reads_early = load.memory == MemoryType::Uop || self.control.threads != 1;
+        let reads_early = load.memory == MemoryType::Uop || self.crew.threads() > 1;
         if reads_early && rows.is_some_and(|rows| self.control.batch.may_store_to(&rows)) {
             self.compute()?;
         }
@@ -182,11 +208,11 @@ impl Pass<'_> {
         let dram =
             dram.map_err(|cause| self.fault(FindingKind::DramOutOfRange, position, cause))?;
         if load.memory == MemoryType::Uop {
-            self.control.micro_ops.load(&load, dram);
+            self.control.micro_ops.load(load, dram);
             return self.deadline.spend(entries.len() as u64).map_err(|_| self.timed_out(position));
         }
         if self.control.computes {
-            self.control.batch.push_load(position, load);
+            self.control.batch.push_load(position, *load);
         }
         if self.follows_out() && matches!(load.memory, MemoryType::Acc | MemoryType::Acc8) {
             self.control.findings.write_acc(entries, Some(Difference::StoreAfterAccLoad));
@@ -219,6 +245,7 @@ impl Pass<'_> {
 
     #[inline]
     fn store(&mut self, store: &Transfer, position: usize) -> Result<(), DeviceError> {
+        self.check_transfer(store, position)?;
         let Some(rows) = store.dram_rows(&self.control.plain.config) else { return Ok(()) };
         if let Err(cause) = self.memory.writable(&rows) {
             return Err(self.fault(FindingKind::DramOutOfRange, position, cause));
@@ -239,6 +266,12 @@ impl Pass<'_> {
         loops: &Loops,
         position: usize,
     ) -> Result<(), DeviceError> {
+        if loops.steps() == 0 {
+            return self.meet_own(position);
+        }
+        if loops.uop_end.0 > self.control.plain.config.depth(Scratchpad::Uop) {
+            self.check_overrun(position)?;
+        }
         if self.control.nests.is_full() {
             self.compute()?;
             self.control.nests.clear();

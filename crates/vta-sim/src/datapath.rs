@@ -1,12 +1,12 @@
 //! Computes tensor data: by a vector kernel where one follows the core, else by the plain version.
 
-use vta_hw_config::{Core, Scratchpad};
-use vta_isa::{Gemm, MicroOp, Operation, Transfer};
+use vta_hw_config::{Config, Core, Scratchpad};
+use vta_isa::{Gemm, MemoryType, MicroOp, Operation, Transfer};
 
 use crate::Memory;
 use crate::batch::{Batch, Work};
 use crate::deadline::{Deadline, Expired};
-use crate::kernels::{Elementwise, Function, Kernels, Plan, Sweep};
+use crate::kernels::{Elementwise, Function, Kernels, Lookahead, Plan, Sweep};
 use crate::nest::{Method, Nest, Nests};
 use crate::plain::{self, Plain};
 use crate::scratchpads::{Packing, Scratchpads};
@@ -18,11 +18,43 @@ pub(crate) enum Failure {
     Dram(String),
 }
 
+impl From<String> for Failure {
+    fn from(cause: String) -> Failure {
+        Failure::Dram(cause)
+    }
+}
+
 impl From<Expired> for Failure {
     fn from(_: Expired) -> Failure {
         Failure::Expired
     }
 }
+
+/// Where a batch's transfers find their bytes, from the first element on.
+pub(crate) trait Dram {
+    /// What the load that is task number `task` reads.
+    fn source(&self, task: usize, load: &Transfer) -> Result<&[u8], String>;
+    /// What a store writes, and the store that does so.
+    fn target(&mut self, store: &Transfer) -> Result<(Transfer, &mut [u8]), String>;
+}
+
+struct Lent<'a>(&'a mut dyn Memory, Config);
+
+impl Dram for Lent<'_> {
+    #[inline]
+    fn source(&self, _: usize, load: &Transfer) -> Result<&[u8], String> {
+        load.dram_rows(&self.1).map_or(Ok(&[]), |rows| self.0.readable(&rows))
+    }
+
+    #[inline]
+    fn target(&mut self, store: &Transfer) -> Result<(Transfer, &mut [u8]), String> {
+        let dram = store.dram_rows(&self.1).map_or(Ok(&mut [][..]), |rows| self.0.writable(&rows));
+        Ok((*store, dram?))
+    }
+}
+
+/// A GEMM of fewer steps is over too soon to fetch weights behind it.
+const LOOKAHEAD_STEPS: u64 = 512;
 
 /// The scratchpads of tensor data, and the kernels that they are laid out for.
 #[derive(Debug)]
@@ -39,43 +71,58 @@ impl Datapath {
     }
 
     /// Makes all entries exist that a batch touches.
-    pub(crate) fn prepare_for(&mut self, batch: &Batch) {
+    fn prepare_for(&mut self, batch: &Batch) {
         for scratchpad in [Scratchpad::Inp, Scratchpad::Wgt, Scratchpad::Acc] {
             self.pads.get_mut(scratchpad).reach(batch.extents[scratchpad as usize]);
         }
         self.pads.get_mut(self.plain.stored()).reach(batch.extents[Scratchpad::Acc as usize]);
     }
 
-    /// Does a batch's tasks in order, or gives the position of the one that failed.
-    pub(crate) fn run(
+    /// Does all of a batch's tasks in order, or gives the position of the one that failed.
+    pub(crate) fn run_all(
         &mut self,
         batch: &Batch,
         nests: &Nests,
         memory: &mut dyn Memory,
         deadline: &mut Deadline,
     ) -> Result<(), (usize, Failure)> {
+        self.run(batch, nests, |_| true, &mut Lent(memory, self.plain.config), deadline)
+    }
+
+    /// As [`run_all`](Self::run_all), for the tasks whose numbers are `chosen`.
+    pub(crate) fn run(
+        &mut self,
+        batch: &Batch,
+        nests: &Nests,
+        chosen: impl Fn(usize) -> bool + Copy,
+        dram: &mut impl Dram,
+        deadline: &mut Deadline,
+    ) -> Result<(), (usize, Failure)> {
         self.prepare_for(batch);
-        let config = self.plain.config;
-        batch.tasks.iter().try_for_each(|task| {
+        let mut tasks = batch.tasks.iter().enumerate().filter(move |&(nth, _)| chosen(nth));
+        let mut weight_loads = tasks.clone().filter_map(|(nth, task)| match &task.work {
+            Work::Load(load) if load.memory == MemoryType::Wgt => Some((nth, load)),
+            _ => None,
+        });
+        let weight_bytes = self.plain.config.element_bytes(Scratchpad::Wgt);
+        tasks.try_for_each(|(nth, task)| {
             let mut attempt = || match &task.work {
-                Work::Load(load) => {
-                    let dram = load.dram_rows(&config).map(|rows| memory.readable(&rows));
-                    Ok(self.load(
-                        load,
-                        dram.unwrap_or(Ok(&[])).map_err(Failure::Dram)?,
-                        deadline,
-                    )?)
-                }
+                Work::Load(load) => Ok(self.load(load, dram.source(nth, load)?, deadline)?),
                 Work::Store(store) => {
-                    let dram = store.dram_rows(&config).map(|rows| memory.writable(&rows));
-                    Ok(self.store(
-                        store,
-                        dram.unwrap_or(Ok(&mut [])).map_err(Failure::Dram)?,
-                        deadline,
-                    )?)
+                    let (store, dram) = dram.target(store)?;
+                    Ok(self.store(&store, dram, deadline)?)
                 }
                 &Work::Nest { index, feeds_out } => {
-                    Ok(self.nest(nests, index, feeds_out, deadline)?)
+                    let mut lookahead = Lookahead::default();
+                    if let Method::Gemm(gemm) = &nests.get(index).method
+                        && gemm.loops.steps() >= LOOKAHEAD_STEPS
+                        && let Some((later, load)) = weight_loads.find(|&(later, _)| later > nth)
+                    {
+                        let (rows, stride) =
+                            (load.y_size as usize, load.x_stride as usize * weight_bytes);
+                        lookahead = Lookahead::new(dram.source(later, load)?, rows, stride);
+                    }
+                    Ok(self.nest(nests, index, feeds_out, &mut lookahead, deadline)?)
                 }
             };
             attempt().map_err(|failure| (task.position, failure))
@@ -84,7 +131,7 @@ impl Datapath {
 
     /// `dram` begins at the first element.
     #[inline]
-    pub(crate) fn load(
+    fn load(
         &mut self,
         load: &Transfer,
         dram: &[u8],
@@ -101,7 +148,7 @@ impl Datapath {
 
     /// `dram` begins at the first element.
     #[inline]
-    pub(crate) fn store(
+    fn store(
         &self,
         store: &Transfer,
         dram: &mut [u8],
@@ -116,11 +163,12 @@ impl Datapath {
     }
 
     #[inline]
-    pub(crate) fn nest(
+    fn nest(
         &mut self,
         nests: &Nests,
         index: usize,
         feeds_out: bool,
+        lookahead: &mut Lookahead,
         deadline: &mut Deadline,
     ) -> Result<(), Expired> {
         let Datapath { plain, kernels, pads } = self;
@@ -134,7 +182,9 @@ impl Datapath {
         if let Some(kernels) = kernels {
             let mut steps = Steps { plain, kernels, pads, nests, nest, micro_ops, deadline };
             match &nest.method {
-                Method::Gemm(gemm) => return steps.gemm(gemm).map(|()| steps.copy_out(feeds_out)),
+                Method::Gemm(gemm) => {
+                    return steps.gemm(gemm, lookahead).map(|()| steps.copy_out(feeds_out));
+                }
                 _ if !has_vectors => {}
                 Method::Alu(work) => return steps.alu(work).map(|()| steps.copy_out(feeds_out)),
                 Method::Reset(gemm) if !feeds_out || plain.core != Core::Hls => {
@@ -142,7 +192,7 @@ impl Datapath {
                 }
                 // The HLS core leaves in OUT the sums that it would have made without the reset.
                 Method::Reset(gemm) if writes_each_once() => {
-                    steps.gemm(gemm)?;
+                    steps.gemm(gemm, lookahead)?;
                     steps.copy_out(true);
                     return steps.reset(gemm);
                 }
@@ -169,14 +219,17 @@ struct Steps<'a> {
 }
 
 impl Steps<'_> {
-    fn gemm(&mut self, gemm: &Gemm) -> Result<(), Expired> {
+    fn gemm(&mut self, gemm: &Gemm, lookahead: &mut Lookahead) -> Result<(), Expired> {
         let Steps { plain, kernels, nest, micro_ops, .. } = *self;
         let products = self.pads.acc.entry_values as u64 * plain.config.block_in() as u64;
-        if nest.plan.get().is_some() || Plan::pays(gemm, nest.uses) {
-            let plan = nest.plan.get_or_init(|| Box::new(kernels.plan(gemm, micro_ops)));
+        if nest.plan.get().is_none() && Plan::pays(gemm, nest.uses) {
+            // Two threads may both plan it: the second would be slower to wake than to do the same.
+            let _ = nest.plan.set(Box::new(kernels.plan(gemm, micro_ops)));
+        }
+        if let Some(plan) = nest.plan.get() {
             for round in plan.rounds() {
                 self.deadline.spend(plan.steps_in_round() as u64 * products)?;
-                kernels.planned_gemm(self.pads, plan, round);
+                kernels.planned_gemm(self.pads, plan, round, lookahead);
             }
         } else {
             Sweep::try_each(&gemm.loops, |sweep| {

@@ -13,6 +13,7 @@ use crate::datapath::Datapath;
 use crate::deadline::Deadline;
 use crate::kernels::Kernels;
 use crate::plain::{self, Plain};
+use crate::threads::{Crew, Size};
 use crate::{Memory, Mode, Options, order};
 
 /// A simulated VTA core. Scratchpads and unconsumed tokens last from one launch to the next; a
@@ -20,6 +21,7 @@ use crate::{Memory, Mode, Options, order};
 #[derive(Debug)]
 pub struct Engine {
     mode: Mode,
+    threads: usize,
     max_steps: u64,
     model: Model,
     tokens: PendingTokens,
@@ -33,6 +35,7 @@ impl Engine {
         let plain = Plain { config, core: target.core };
         Ok(Engine {
             mode: options.mode,
+            threads: options.threads,
             max_steps: options.max_steps,
             model: Model::new(&config, target),
             tokens: PendingTokens::default(),
@@ -109,8 +112,10 @@ impl Engine {
         let deadline = Deadline::after(timeout);
         self.model.set_tokens(std::mem::take(&mut self.tokens));
         let instructions = self.control.codec.decode_stream(bytes)?;
+        let mut size = Size::default();
         if self.mode != Mode::Timing {
-            self.check_steps(&instructions)?;
+            size.has_lanes =
+                Crew::is_worth_lanes(self.permitted_steps(&instructions)?, &self.datapath);
         }
         let mut schedule =
             order::schedule(&instructions, address, &self.model, self.datapath.plain.core);
@@ -121,21 +126,36 @@ impl Engine {
         }
 
         let stream = Stream { instructions: &instructions, encoded: bytes.as_chunks().0 };
-        let mut completion =
-            self.control.run(stream, &schedule.order, &mut self.datapath, memory, deadline)?;
+        let Engine { model, control, datapath, .. } = self;
+        let counts = last.is_none() && schedule.fault.is_none() && self.mode != Mode::Functional;
+        if counts && self.mode == Mode::Full {
+            size.instructions = instructions.len();
+        }
+        let (completion, cycles) = Crew::run(
+            self.threads,
+            size,
+            || counts.then(|| model.cycles(&instructions, address)),
+            |crew| control.run(stream, &schedule.order, datapath, memory, crew, deadline),
+        );
+        let mut completion = completion?;
         if let Some(fault) = schedule.fault {
             return Err(fault.into());
         }
-        if last.is_none() && self.mode != Mode::Functional {
-            completion.cycles = Some(self.model.cycles(&instructions, address)?);
+        if let Some(last) = last.filter(|_| stop.is_none()) {
+            let count = instructions.len();
+            let cause =
+                format!("the launch of {count} instructions ends without running one at {last}");
+            return Err(DeviceError::InvalidArgument(cause));
         }
+        completion.cycles = cycles.flatten().transpose()?;
         if stop.is_none() {
             self.tokens = schedule.tokens;
         }
         Ok(completion)
     }
 
-    fn check_steps(&self, stream: &[Instruction]) -> Result<(), DeviceError> {
+    /// The stream's GEMM and ALU steps, unless they are too many.
+    fn permitted_steps(&self, stream: &[Instruction]) -> Result<u64, DeviceError> {
         let nests = stream.iter().filter_map(Instruction::loops);
         let steps = nests.map(|loops| loops.steps()).fold(0, u64::saturating_add);
         if steps > self.max_steps {
@@ -145,6 +165,6 @@ impl Engine {
                 self.max_steps
             )));
         }
-        Ok(())
+        Ok(steps)
     }
 }

@@ -31,6 +31,7 @@ mod order;
 mod plain;
 mod runs;
 mod scratchpads;
+mod threads;
 
 pub use device::open;
 pub use engine::Engine;

@@ -41,17 +41,20 @@ fn pack(bytes: &mut [u8], nth: usize, bits: u32, value: i32) {
     }
 }
 
-/// The LOAD that `core` carries out when it is given `load`.
-pub(crate) fn load_as_run_by(core: Core, load: &Transfer) -> Transfer {
+/// The LOAD that `core` carries out when it is given `load`, if that may be another.
+#[inline]
+pub(crate) fn load_as_run_by(core: Core, load: &Transfer) -> Option<Transfer> {
     let nothing = Transfer { memory: load.memory, ..Transfer::default() };
     let padding = Padding::default();
     match (core, load.memory) {
-        (Core::Hls, MemoryType::Inp | MemoryType::Acc) => *load,
-        _ if load.x_size == 0 => nothing,
-        (Core::Hls, MemoryType::Acc8) => nothing,
-        (Core::Hls, MemoryType::Wgt) => Transfer { padding, ..*load },
-        (Core::Hls, MemoryType::Uop) => Transfer { y_size: 1, padding, ..*load },
-        _ => *load,
+        (Core::Hls, MemoryType::Inp | MemoryType::Acc) => None,
+        _ if load.x_size == 0 => Some(nothing),
+        (Core::Hls, MemoryType::Acc8) => Some(nothing),
+        (Core::Hls, MemoryType::Wgt) if load.padding != padding => {
+            Some(Transfer { padding, ..*load })
+        }
+        (Core::Hls, MemoryType::Uop) => Some(Transfer { y_size: 1, padding, ..*load }),
+        _ => None,
     }
 }
 

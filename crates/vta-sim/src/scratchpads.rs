@@ -158,6 +158,20 @@ impl Scratchpads {
         Scratchpads { inp, wgt, acc, out }
     }
 
+    /// Takes over the memory of others, with whatever it holds.
+    pub(crate) fn take_memory_of(&mut self, others: Scratchpads) {
+        let Scratchpads { inp, wgt, acc, out } = others;
+        (self.inp.lines, self.wgt.lines) = (inp.lines, wgt.lines);
+        (self.acc.lines, self.out.lines) = (acc.lines, out.lines);
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        [&self.inp, &self.wgt, &self.acc, &self.out]
+            .iter()
+            .map(|pad| size_of_val(pad.words()))
+            .sum()
+    }
+
     /// UOP holds no tensor data and is kept elsewhere.
     #[inline]
     pub(crate) fn get(&self, scratchpad: Scratchpad) -> &Pad {

@@ -4,12 +4,14 @@
 //! loads the `V` vectors of weights once, and multiplies them by one broadcast word of each row.
 #![expect(clippy::needless_range_loop, reason = "constant ranges unroll into registers")]
 
+use std::array::from_fn;
+
 use vta_hw_config::{Config, Scratchpad};
 use vta_isa::{Gemm, MicroOp};
 
 use super::lanes::Lanes;
 use super::plan::{Row, Term};
-use super::{Plan, Sweep};
+use super::{Lookahead, Plan, Sweep};
 use crate::scratchpads::{Packing, Scratchpads};
 
 /// Packs int8 weights, in rows of a given multiple of 16 bytes, into words.
@@ -22,7 +24,7 @@ pub(super) struct GemmKernel {
     pub(super) packing: Packing,
     pub(super) term_words: usize,
     pub(super) stepwise: unsafe fn(&Shape, &mut Scratchpads, &Gemm, &Sweep, &[MicroOp]),
-    pub(super) planned: unsafe fn(&mut Scratchpads, &Plan, [usize; 3]),
+    pub(super) planned: unsafe fn(&mut Scratchpads, &Plan, [usize; 3], &mut Lookahead),
     pub(super) pack_bytes: Option<PackBytes>,
 }
 
@@ -31,7 +33,7 @@ macro_rules! gemm_kernel {
     ($lanes:ty, rows: $rows:literal, vectors: $vectors:literal, pack_bytes: $pack:expr
         $(, features: $features:literal)?) => {{
         use $crate::kernels::gemm::{self, GemmKernel, Shape};
-        use $crate::kernels::{Plan, Sweep};
+        use $crate::kernels::{Lookahead, Plan, Sweep};
         use $crate::scratchpads::{Packing, Scratchpads};
         use vta_isa::{Gemm, MicroOp};
 
@@ -47,9 +49,9 @@ macro_rules! gemm_kernel {
             unsafe { gemm::stepwise::<$lanes, $vectors>(shape, pads, instruction, sweep, micro_ops) }
         }
         $(#[target_feature(enable = $features)])?
-        unsafe fn planned(pads: &mut Scratchpads, plan: &Plan, round: [usize; 3]) {
+        unsafe fn planned(pads: &mut Scratchpads, plan: &Plan, round: [usize; 3], ahead: &mut Lookahead) {
             // SAFETY: the caller vouches for the host and the shape.
-            unsafe { gemm::planned::<$lanes, $rows, $vectors>(pads, plan, round) }
+            unsafe { gemm::planned::<$lanes, $rows, $vectors>(pads, plan, round, ahead) }
         }
         let packing = Packing {
             per_word: <$lanes>::PER_WORD,
@@ -125,6 +127,17 @@ impl Origin {
             acc: pads.acc.words_mut()[range(0)].as_mut_ptr(),
             inp: pads.inp.words()[range(1)].as_ptr(),
             wgt: pads.wgt.words()[range(2)].as_ptr(),
+        }
+    }
+
+    /// The origin that lies so many entries further on.
+    #[inline(always)]
+    fn entries(self, shape: &Shape, entries: [usize; 3]) -> Origin {
+        let words = shape.entry_words();
+        Origin {
+            acc: self.acc.wrapping_add(entries[0] * words[0]),
+            inp: self.inp.wrapping_add(entries[1] * words[1]),
+            wgt: self.wgt.wrapping_add(entries[2] * words[2]),
         }
     }
 
@@ -215,9 +228,11 @@ pub(super) unsafe fn planned<L: Lanes, const R: usize, const V: usize>(
     pads: &mut Scratchpads,
     plan: &Plan,
     round: [usize; 3],
+    lookahead: &mut Lookahead,
 ) {
     let shape = plan.shape();
     let origin = Origin::checked(pads, &shape, round, plan.extents());
+    lookahead.spread_over(plan.all_rows() / R);
     for (all_rows, terms) in plan.blocks() {
         // Tiles of nearly equal height: a low one waits for its own sums.
         let tiles = all_rows.len().div_ceil(R);
@@ -228,6 +243,7 @@ pub(super) unsafe fn planned<L: Lanes, const R: usize, const V: usize>(
             let start = unsafe { start::<L, V>(origin, terms) };
             let mut rows = all_rows;
             for nth in 0..tiles {
+                lookahead.advance();
                 let height = height + usize::from(nth < taller);
                 macro_rules! by_height {
                     ($($height:literal)*) => {
@@ -240,7 +256,7 @@ pub(super) unsafe fn planned<L: Lanes, const R: usize, const V: usize>(
                         }
                     };
                 }
-                by_height!(1 2 3 4 5 6 7 8 9 10 11 12 13 14);
+                by_height!(1 2 3 4 5 6 7 8 9 10 );
                 rows = &rows[height..];
             }
         }
@@ -282,24 +298,30 @@ unsafe fn steps<L: Lanes, const V: usize>(
     sweep: &Sweep,
     micro_ops: &[MicroOp],
 ) {
-    let panel_width = V * L::COUNT;
+    let (panel_width, words) = (V * L::COUNT, shape.entry_words());
+    let indices = |micro_op: &MicroOp| {
+        [micro_op.dst, micro_op.src, micro_op.wgt].map(|index| index.0 as usize)
+    };
+    let offsets = |outer: usize, inner: usize| {
+        [gemm.dst, gemm.src, gemm.wgt]
+            .map(|by| outer * by.outer as usize + inner * by.inner as usize)
+    };
+    let highest =
+        micro_ops.iter().map(indices).fold([0; 3], |a, b| from_fn(|nth| a[nth].max(b[nth])));
+    let last = offsets(sweep.outer.end.saturating_sub(1), sweep.inner.end.saturating_sub(1));
+    let extents = from_fn(|nth| (highest[nth] + last[nth] + 1) * words[nth]);
+    let origin = Origin::checked(pads, shape, [0; 3], extents);
     for outer in sweep.outer.clone() {
         for inner in sweep.inner.clone() {
-            let [dst, src, wgt] = [gemm.dst, gemm.src, gemm.wgt]
-                .map(|factors| outer * factors.outer as usize + inner * factors.inner as usize);
+            let origin = origin.entries(shape, offsets(outer, inner));
             for micro_op in micro_ops {
-                let entries = [
-                    dst + micro_op.dst.0 as usize,
-                    src + micro_op.src.0 as usize,
-                    wgt + micro_op.wgt.0 as usize,
-                ];
-                let origin = Origin::checked(pads, shape, entries, shape.entry_words());
+                let origin = origin.entries(shape, indices(micro_op));
                 for panel in 0..shape.block_out / panel_width {
                     let origin = origin.panel(shape, panel * panel_width);
                     for word in (0..shape.row_words / L::TERM_WORDS).map(|nth| nth * L::TERM_WORDS)
                     {
                         let term = [Term { inp: word as u32, wgt: (word * panel_width) as u32 }];
-                        // SAFETY: the term lies inside the entries, which were checked.
+                        // SAFETY: the term lies inside entries that the extents cover.
                         let start = unsafe { start::<L, V>(origin, &term) };
                         for row in 0..shape.batch {
                             let (acc, inp) = (row * shape.block_out, row * shape.row_words);

@@ -10,6 +10,7 @@ mod alu;
 mod arm;
 mod gemm;
 mod lanes;
+mod lookahead;
 mod plan;
 mod portable;
 mod sweep;
@@ -22,6 +23,7 @@ use vta_isa::{Gemm, MemoryType, MicroOp, Transfer};
 
 pub(crate) use self::alu::{Elementwise, Function};
 use self::gemm::{GemmKernel, Shape};
+pub(crate) use self::lookahead::Lookahead;
 pub(crate) use self::plan::Plan;
 pub(crate) use self::sweep::Sweep;
 use crate::scratchpads::{Packing, Pad, Scratchpads};
@@ -158,9 +160,15 @@ impl Kernels {
     }
 
     /// Runs one of a plan's [rounds](Plan::rounds), wrapping at 32 bits.
-    pub(crate) fn planned_gemm(&self, pads: &mut Scratchpads, plan: &Plan, round: [usize; 3]) {
+    pub(crate) fn planned_gemm(
+        &self,
+        pads: &mut Scratchpads,
+        plan: &Plan,
+        round: [usize; 3],
+        lookahead: &mut Lookahead,
+    ) {
         assert!(plan.shape() == self.shape, "a plan is run by the kernel that made it");
         // SAFETY: `named` takes only sets that the host supports, and the shape is this kernel's.
-        unsafe { (self.gemm.planned)(pads, plan, round) }
+        unsafe { (self.gemm.planned)(pads, plan, round, lookahead) }
     }
 }

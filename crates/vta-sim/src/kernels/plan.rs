@@ -10,6 +10,9 @@ use vta_isa::{Gemm, MicroOp};
 
 use super::gemm::Shape;
 
+/// A round of fewer steps gains nothing from a plan.
+const LEAST_STEPS: usize = 16;
+
 /// One row of accumulators and the start of its inputs, in words.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Row {
@@ -33,15 +36,20 @@ struct Loop {
 
 impl Loop {
     const ONCE: Loop = Loop { rounds: 1, advance: [0; 3] };
+
+    /// What each round adds to the three indices.
+    #[inline]
+    fn offsets(self) -> impl Iterator<Item = [usize; 3]> {
+        (0..self.rounds).map(move |round| self.advance.map(|advance| round * advance))
+    }
 }
 
-/// Visits what each round of two nested loops adds to the three indices.
+/// What each round of two nested loops adds to the three indices.
+#[inline]
 fn offsets([outer, inner]: [Loop; 2]) -> impl Iterator<Item = [usize; 3]> {
-    (0..outer.rounds).flat_map(move |o| {
-        (0..inner.rounds).map(move |i| {
-            std::array::from_fn(|nth| o * outer.advance[nth] + i * inner.advance[nth])
-        })
-    })
+    outer
+        .offsets()
+        .flat_map(move |a| inner.offsets().map(move |b| [a[0] + b[0], a[1] + b[1], a[2] + b[2]]))
 }
 
 /// The two loops, each in the one role that it plays.
@@ -100,10 +108,14 @@ impl Plan {
     pub(crate) const MAX_UNROLLED_STEPS: usize = 1 << 15;
 
     /// Whether planning a GEMM that runs `uses` times takes less time than it saves.
+    #[inline]
     pub(crate) fn pays(gemm: &Gemm, uses: u64) -> bool {
-        // Measured, in the time that a plan saves on one step.
+        // Roughly, in the time that a plan saves on one step.
         let cost = 512 + 24 * gemm.loops.micro_ops().len() as u64;
-        gemm.loops.steps().saturating_mul(uses) >= cost && Roles::of(gemm).steps_in_round >= 16
+        let steps = gemm.loops.steps();
+        steps >= LEAST_STEPS as u64
+            && steps.saturating_mul(uses) >= cost
+            && Roles::of(gemm).steps_in_round >= LEAST_STEPS
     }
 
     /// All indices must lie inside their scratchpads.
@@ -111,6 +123,9 @@ impl Plan {
     pub(super) fn new(shape: Shape, gemm: &Gemm, micro_ops: &[MicroOp]) -> Plan {
         let roles = Roles::of(gemm);
         let [acc_words, inp_words, wgt_words] = shape.entry_words();
+        let mut row_loops = roles.rows;
+        row_loops.sort_unstable_by_key(|each| each.rounds);
+        let [short, long] = row_loops;
         let mut sorted = micro_ops.to_vec();
         sorted.sort_by_key(|micro_op| micro_op.dst);
         // Micro-ops with one dst make one dot product. Those of the same form share a block.
@@ -136,10 +151,13 @@ impl Plan {
                     let acc =
                         product.micro_ops[0].dst.0 as usize * acc_words + row * shape.block_out;
                     let inp = product.src * inp_words + row * shape.row_words;
-                    offsets(roles.rows).for_each(|[dst, src, _]| {
-                        let (acc, inp) = (acc + dst * acc_words, inp + src * inp_words);
-                        rows.push(Row { acc: acc as u32, inp: inp as u32 });
-                    });
+
+                    for [dst, src, _] in short.offsets() {
+                        rows.extend(long.offsets().map(|[more_dst, more_src, _]| Row {
+                            acc: (acc + (dst + more_dst) * acc_words) as u32,
+                            inp: (inp + (src + more_src) * inp_words) as u32,
+                        }));
+                    }
                 }
             }
             blocks.push((first_row..rows.len(), first_term..terms.len()));
@@ -173,6 +191,11 @@ impl Plan {
 
     pub(crate) fn steps_in_round(&self) -> usize {
         self.steps_in_round
+    }
+
+    /// The rows of all blocks in all rounds.
+    pub(super) fn all_rows(&self) -> usize {
+        self.rows.len().saturating_mul(self.rounds[0].rounds * self.rounds[1].rounds)
     }
 
     pub(super) fn shape(&self) -> Shape {

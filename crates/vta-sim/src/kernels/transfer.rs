@@ -3,12 +3,12 @@
 
 use std::sync::atomic::{Ordering, compiler_fence};
 
-use bytemuck::{Pod, cast_slice_mut};
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use vta_hw_config::Scratchpad;
 use vta_isa::{MemoryType, Transfer};
 
 use super::Kernels;
-use crate::plain::for_each_piece;
+use crate::plain::{entries_of, for_each_piece};
 use crate::scratchpads::Pad;
 
 /// Values that are converted at once: one default element.
@@ -37,106 +37,126 @@ fn convert<A: Pod, B: Pod>(from: &[A], into: &mut [B], function: impl Fn(A) -> B
     }
 }
 
-/// Fills `words` with values of `bits` bits, `per_word` in each. `flip` is XORed into byte lanes.
+/// Zeroes a load's padding, and has `fill` make the words of each row from its bytes.
 #[inline(always)]
-fn widen(dram: &[u8], bits: u32, words: &mut [i32], per_word: usize, flip: u8) {
-    let nibbles = |byte: u8| [(byte << 4).cast_signed() >> 4, byte.cast_signed() >> 4];
-    let bytes = &dram[..words.len() * per_word * bits as usize / 8];
-    match (bits, per_word) {
-        (4, 4) => convert(bytes, cast_slice_mut(words), |byte| {
-            let [low, high] = nibbles(byte);
-            u16::from_le_bytes([low.cast_unsigned() ^ flip, high.cast_unsigned() ^ flip])
-        }),
-        (4, 2) => convert(bytes, cast_slice_mut(words), |byte| nibbles(byte).map(i16::from)),
-        (4, _) => convert(bytes, cast_slice_mut(words), |byte| nibbles(byte).map(i32::from)),
-        (8, 4) => convert(bytes, cast_slice_mut(words), |byte| byte ^ flip),
-        (8, 2) => convert(bytes, cast_slice_mut(words), |byte| i16::from(byte.cast_signed())),
-        (8, _) => convert(bytes, words, |byte| i32::from(byte.cast_signed())),
-        (16, 1) => convert(bytes.as_chunks().0, words, |two| i32::from(i16::from_le_bytes(two))),
-        _ => cast_slice_mut(words).copy_from_slice(bytes),
-    }
-}
-
-/// Turns one WGT entry's rows of `row_words` into panels of `panel` columns.
-#[inline(always)]
-fn transpose(rows: &[i32], panels: &mut [i32], row_words: usize, panel: usize) {
-    let size = panel * row_words;
-    for (rows, panels) in rows.chunks_exact(size).zip(panels.chunks_exact_mut(size)) {
-        if panel == 1 {
-            panels.copy_from_slice(rows);
-            continue;
-        }
-        // A kernel with panels has both sizes in multiples of 4.
-        let (rows, panels) = (rows.as_chunks::<4>().0, panels.as_chunks_mut::<4>().0);
-        let (along, across) = (row_words / 4, panel / 4);
-        for column in 0..across {
-            for word in 0..along {
-                let row = |nth| rows[(column * 4 + nth) * along + word];
-                let [a, b, c, d] = [row(0), row(1), row(2), row(3)];
-                for nth in 0..4 {
-                    panels[(word * 4 + nth) * across + column] = [a[nth], b[nth], c[nth], d[nth]];
-                }
-            }
-        }
-    }
-}
-
-#[inline(always)]
-pub(super) fn load(kernels: &Kernels, pad: &mut Pad, load: &Transfer, dram: &[u8]) {
-    let (config, packing) = (&kernels.config, kernels.gemm.packing);
-    let scratchpad = load.memory.scratchpad();
-    let bits = if load.memory == MemoryType::Acc8 { 8 } else { config.value_bits(scratchpad) };
-    let element_bytes = load.memory.dram_element_bytes(config);
-    let (entry_words, zero) = (pad.entry_words, pad.zero);
-    let per_word = if scratchpad == Scratchpad::Acc { 1 } else { packing.per_word };
-    let pack_bytes = kernels.gemm.pack_bytes.filter(|_| bits == 8 && config.block_in() >= 16);
-    let mut rows = Vec::new();
+fn rows(pad: &mut Pad, load: &Transfer, dram: Elements, mut fill: impl FnMut(&[u8], &mut [i32])) {
+    let (entry_words, zero, all) = (pad.entry_words, pad.zero, pad.words_mut());
     for_each_piece(
         load,
         #[inline(always)]
         |entries, source| {
-            let words = pad.entries_mut(entries);
-            let Some(first) = source else {
-                return words.fill(zero);
-            };
-            let dram = &dram[first * element_bytes..];
-            if scratchpad != Scratchpad::Wgt {
-                widen(dram, bits, words, per_word, zero as u8);
-            } else if let Some(pack_bytes) = pack_bytes {
-                // SAFETY: `Kernels` holds only functions that the host supports.
-                unsafe { pack_bytes(&dram[..words.len() * per_word], config.block_in(), words) }
-            } else {
-                rows.resize(entry_words, 0);
-                for (element, words) in
-                    dram.chunks(element_bytes).zip(words.chunks_mut(entry_words))
-                {
-                    widen(element, bits, &mut rows, per_word, 0);
-                    transpose(&rows, words, kernels.shape.row_words, packing.panel);
-                }
+            let words = &mut all[entries.start * entry_words..entries.end * entry_words];
+            if let Some(first) = source {
+                return fill(&dram.bytes[first * dram.size..][..entries.len() * dram.size], words);
             }
+            // Most padding is one element, for which a call to fill it would be slow.
+            let (fours, rest) = words.as_chunks_mut::<4>();
+            for four in fours {
+                *four = [zero; 4];
+                keep_rounds_apart();
+            }
+            rest.fill(zero);
         },
     );
+}
+
+/// DRAM from a transfer's first element on.
+#[derive(Clone, Copy)]
+struct Elements<'a> {
+    bytes: &'a [u8],
+    /// Bytes in one.
+    size: usize,
+}
+
+/// Loads values of `bits` bits in their order, `per_word` into each word.
+#[inline(always)]
+fn widen(pad: &mut Pad, load: &Transfer, dram: Elements, bits: u32, per_word: usize) {
+    let nibbles = |byte: u8| [(byte << 4).cast_signed() >> 4, byte.cast_signed() >> 4];
+    let flip = pad.zero as u8;
+    macro_rules! each {
+        ($function:expr) => {
+            rows(
+                pad,
+                load,
+                dram,
+                #[inline(always)]
+                |bytes, words| convert(cast_slice(bytes), cast_slice_mut(words), $function),
+            )
+        };
+    }
+    match (bits, per_word) {
+        (4, 4) => each!(|byte| nibbles(byte).map(|value| value.cast_unsigned() ^ flip)),
+        (4, 2) => each!(|byte| nibbles(byte).map(i16::from)),
+        (4, _) => each!(|byte| nibbles(byte).map(i32::from)),
+        (8, 4) => each!(|byte: u8| byte ^ flip),
+        (8, 2) => each!(|value: i8| i16::from(value)),
+        (8, _) => each!(|value: i8| i32::from(value)),
+        (16, 1) => each!(|two| i32::from(i16::from_le_bytes(two))),
+        _ => rows(pad, load, dram, |bytes, words| cast_slice_mut(words).copy_from_slice(bytes)),
+    }
+}
+
+/// Turns WGT entries from rows of `row_words` into panels of `panel` columns. A kernel with panels
+/// has both sizes in multiples of 4.
+fn transpose(entries: &mut [i32], row_words: usize, panel: usize) {
+    let (along, across) = (row_words / 4, panel / 4);
+    let mut rows = vec![[0; 4]; panel * along];
+    for panel in entries.as_chunks_mut::<4>().0.chunks_exact_mut(rows.len()) {
+        rows.copy_from_slice(panel);
+        for word in 0..along {
+            let made = &mut panel[word * 4 * across..][..4 * across];
+            for column in 0..across {
+                let [a, b, c, d] =
+                    std::array::from_fn(|nth| rows[(column * 4 + nth) * along + word]);
+                let [e, f, g, h] = std::array::from_fn(|nth| [a[nth], b[nth], c[nth], d[nth]]);
+                (made[column], made[across + column]) = (e, f);
+                (made[2 * across + column], made[3 * across + column]) = (g, h);
+            }
+        }
+    }
+}
+
+#[inline(always)]
+pub(super) fn load(kernels: &Kernels, pad: &mut Pad, load: &Transfer, bytes: &[u8]) {
+    let (config, packing) = (&kernels.config, kernels.gemm.packing);
+    let scratchpad = load.memory.scratchpad();
+    let bits = if load.memory == MemoryType::Acc8 { 8 } else { config.value_bits(scratchpad) };
+    let dram = Elements { bytes, size: pad.entry_values * bits as usize / 8 };
+    if let (Scratchpad::Wgt, 8, 16.., Some(pack)) =
+        (scratchpad, bits, config.block_in(), kernels.gemm.pack_bytes)
+    {
+        // SAFETY: `Kernels` holds only functions that the host supports.
+        return rows(pad, load, dram, |bytes, words| unsafe {
+            pack(bytes, config.block_in(), words)
+        });
+    }
+    widen(pad, load, dram, bits, if scratchpad == Scratchpad::Acc { 1 } else { packing.per_word });
+    if scratchpad == Scratchpad::Wgt && packing.panel > 1 {
+        transpose(pad.entries_mut(entries_of(load)), kernels.shape.row_words, packing.panel);
+    }
 }
 
 #[inline(always)]
 pub(super) fn store(kernels: &Kernels, pad: &Pad, store: &Transfer, dram: &mut [u8]) {
     let bits = kernels.config.value_bits(Scratchpad::Out);
-    let element_bytes = kernels.config.element_bytes(Scratchpad::Out);
-    for_each_piece(
-        store,
-        #[inline(always)]
-        |entries, target| {
-            let Some(first) = target else { return };
-            let bytes = &mut dram[first * element_bytes..][..entries.len() * element_bytes];
-            let words = pad.entries(entries);
-            match bits {
-                4 => convert(words.as_chunks().0, bytes, |[low, high]: [i32; 2]| {
-                    (low & 15 | high << 4) as u8
-                }),
-                8 => convert(words, bytes, |word| word as u8),
-                16 => convert(words, bytes.as_chunks_mut().0, |word| (word as u16).to_le_bytes()),
-                _ => bytes.copy_from_slice(bytemuck::cast_slice(words)),
-            }
-        },
-    );
+    let element_bytes = pad.entry_values * bits as usize / 8;
+    macro_rules! each {
+        ($function:expr) => {
+            for_each_piece(
+                store,
+                #[inline(always)]
+                |entries, target| {
+                    let Some(first) = target else { return };
+                    let bytes = &mut dram[first * element_bytes..][..entries.len() * element_bytes];
+                    convert(cast_slice(pad.entries(entries)), cast_slice_mut(bytes), $function);
+                },
+            )
+        };
+    }
+    match bits {
+        4 => each!(|[low, high]: [i32; 2]| (low & 15 | high << 4) as u8),
+        8 => each!(|word: i32| word as u8),
+        16 => each!(|word: i32| (word as u16).to_le_bytes()),
+        _ => each!(i32::to_le_bytes),
+    }
 }

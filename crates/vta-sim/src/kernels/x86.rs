@@ -35,13 +35,13 @@ static AVX512_LOOPS: VectorLoops = vector_loops!("avx512bw,avx512vl");
 static AVX2_LOOPS: VectorLoops = vector_loops!("avx2");
 
 static WIDE_QUADS: GemmKernel = gemm_kernel!(
-    WideQuads, rows: 14, vectors: 1, pack_bytes: Some(pack_bytes::<4>), features: "avx512vnni"
+    WideQuads, rows: 10, vectors: 1, pack_bytes: Some(pack_wide), features: "avx512vnni"
 );
 static QUADS: GemmKernel = gemm_kernel!(
-    Quads, rows: 6, vectors: 2, pack_bytes: Some(pack_bytes::<4>), features: "avx2,avxvnni"
+    Quads, rows: 6, vectors: 2, pack_bytes: Some(pack_quads), features: "avx2,avxvnni"
 );
 static PAIRS: GemmKernel =
-    gemm_kernel!(Pairs, rows: 6, vectors: 2, pack_bytes: Some(pack_bytes::<2>), features: "avx2");
+    gemm_kernel!(Pairs, rows: 6, vectors: 2, pack_bytes: Some(pack_pairs), features: "avx2");
 static NARROW_PAIRS: GemmKernel =
     gemm_kernel!(Pairs, rows: 8, vectors: 1, pack_bytes: None, features: "avx2");
 static SINGLES: GemmKernel =
@@ -53,7 +53,7 @@ lanes! {
     load(from) _mm512_loadu_si512(from.cast());
     splat(word) _mm512_set1_epi32(word);
     zero() _mm512_setzero_si512();
-    dot(sums, inp, wgt) _mm512_dpbusd_epi32(sums, inp, wgt);
+    dot(sums, inp, wgt) dot_in_order(sums, inp, wgt);
     subtract(left, right) _mm512_sub_epi32(left, right);
     add_to(acc, sums) _mm512_storeu_si512(acc.cast(), _mm512_add_epi32(Self::load(acc), sums));
 }
@@ -94,55 +94,108 @@ fn add_in_order(mut sums: __m256i, products: __m256i) -> __m256i {
     sums
 }
 
-/// Packs int8 weights into panels of 16 columns, with 4 bytes or 2 widened ones in a word.
-#[target_feature(enable = "avx2")]
-fn pack_bytes<const PER_WORD: usize>(rows: &[u8], row_bytes: usize, words: &mut [i32]) {
-    let (rows, vectors) =
-        (rows.as_chunks::<16>().0, bytemuck::cast_slice_mut::<_, [i32; 8]>(words));
-    // 16 bytes of 16 rows make this many vectors.
-    let made = 32 / PER_WORD;
+/// A dot product that the compiler cannot move. Left to itself, it broadcasts all inputs first, and
+/// runs out of registers likewise.
+#[inline]
+#[target_feature(enable = "avx512vnni")]
+fn dot_in_order(mut sums: __m512i, inp: __m512i, wgt: __m512i) -> __m512i {
+    // SAFETY: the instruction touches only the three registers.
+    unsafe {
+        std::arch::asm!(
+            "vpdpbusd {sums}, {inp}, {wgt}",
+            sums = inout(zmm_reg) sums,
+            inp = in(zmm_reg) inp,
+            wgt = in(zmm_reg) wgt,
+            options(nomem, nostack, preserves_flags),
+        );
+    }
+    sums
+}
+
+/// Visits int8 weights in squares of 16 bytes of 16 rows, each with the words that it makes.
+#[inline(always)]
+fn for_each_square<const WORDS: usize>(
+    rows: &[u8],
+    row_bytes: usize,
+    words: &mut [i32],
+    mut visit: impl FnMut(&[[u8; 16]; 16], &mut [i32; WORDS]),
+) {
+    let (rows, made) = (rows.as_chunks::<16>().0, words.as_chunks_mut::<WORDS>().0);
     if row_bytes == 16 {
-        for (rows, vectors) in rows.chunks_exact(16).zip(vectors.chunks_exact_mut(made)) {
-            pack_square::<PER_WORD>(rows, 1, vectors);
+        for (square, words) in rows.as_chunks().0.iter().zip(made) {
+            visit(square, words);
         }
         return;
     }
-    let squares = row_bytes / 16;
-    let panels = rows.chunks_exact(16 * squares).zip(vectors.chunks_exact_mut(made * squares));
-    for (rows, vectors) in panels {
-        for (nth, vectors) in vectors.chunks_exact_mut(made).enumerate() {
-            pack_square::<PER_WORD>(&rows[nth..], squares, vectors);
+    let across = row_bytes / 16;
+    for (rows, panel) in rows.chunks_exact(16 * across).zip(made.chunks_exact_mut(across)) {
+        for (nth, words) in panel.iter_mut().enumerate() {
+            visit(&std::array::from_fn(|row| rows[row * across + nth]), words);
         }
     }
 }
 
-/// Packs 16 bytes of each of 16 rows that lie `stride` apart.
+/// Packs int8 weights into panels of 16 columns, with 4 bytes in a word.
+#[target_feature(enable = "avx512f")]
+fn pack_wide(rows: &[u8], row_bytes: usize, words: &mut [i32]) {
+    // Of eight rows in two vectors, the first words and then the second ones.
+    let front = _mm512_setr_epi32(0, 4, 8, 12, 16, 20, 24, 28, 1, 5, 9, 13, 17, 21, 25, 29);
+    let back = _mm512_add_epi32(front, _mm512_set1_epi32(2));
+    for_each_square::<64>(rows, row_bytes, words, |square, words| {
+        let [a, b, c, d]: [__m512i; 4] = bytemuck::cast(*square);
+        let vectors = words.as_chunks_mut::<16>().0;
+        for (nth, order) in [(0, front), (2, back)] {
+            let upper = _mm512_permutex2var_epi32(a, order, b);
+            let lower = _mm512_permutex2var_epi32(c, order, d);
+            vectors[nth] = bytemuck::cast(_mm512_shuffle_i32x4::<0b01_00_01_00>(upper, lower));
+            vectors[nth + 1] = bytemuck::cast(_mm512_shuffle_i32x4::<0b11_10_11_10>(upper, lower));
+        }
+    });
+}
+
+/// As [`pack_wide`], in narrower vectors.
+#[target_feature(enable = "avx2")]
+fn pack_quads(rows: &[u8], row_bytes: usize, words: &mut [i32]) {
+    for_each_square::<64>(rows, row_bytes, words, |square, words| {
+        for (half, rows) in square.as_chunks().0.iter().enumerate() {
+            for (nth, quads) in transpose(rows).into_iter().enumerate() {
+                words.as_chunks_mut::<8>().0[2 * nth + half] = bytemuck::cast(quads);
+            }
+        }
+    });
+}
+
+/// Packs int8 weights into panels of 16 columns, with 2 widened bytes in a word.
+#[target_feature(enable = "avx2")]
+fn pack_pairs(rows: &[u8], row_bytes: usize, words: &mut [i32]) {
+    // In the order 0, 2, 1, 3, the even bytes are one pair and the odd ones the other.
+    let order = _mm_setr_epi8(0, 2, 1, 3, 4, 6, 5, 7, 8, 10, 9, 11, 12, 14, 13, 15);
+    let (order, even) = (_mm256_broadcastsi128_si256(order), _mm256_set1_epi16(1));
+    for_each_square::<128>(rows, row_bytes, words, |square, words| {
+        let vectors = words.as_chunks_mut::<8>().0;
+        for (half, rows) in square.as_chunks().0.iter().enumerate() {
+            for (nth, quads) in transpose(rows).into_iter().enumerate() {
+                let quads = _mm256_shuffle_epi8(quads, order);
+                vectors[4 * nth + half] = bytemuck::cast(_mm256_maddubs_epi16(even, quads));
+                vectors[4 * nth + 2 + half] = bytemuck::cast(_mm256_srai_epi16(quads, 8));
+            }
+        }
+    });
+}
+
+/// The first words of eight rows, then the second words, and so on.
 #[inline]
 #[target_feature(enable = "avx2")]
-fn pack_square<const PER_WORD: usize>(rows: &[[u8; 16]], stride: usize, vectors: &mut [[i32; 8]]) {
-    for half in 0..2 {
-        let row = |nth: usize| bytemuck::cast::<_, __m128i>(rows[(8 * half + nth) * stride]);
-        let two_rows = |nth| _mm256_set_m128i(row(nth + 4), row(nth));
-        let (a, b, c, d) = (two_rows(0), two_rows(1), two_rows(2), two_rows(3));
-        let (low_ab, high_ab) = (_mm256_unpacklo_epi32(a, b), _mm256_unpackhi_epi32(a, b));
-        let (low_cd, high_cd) = (_mm256_unpacklo_epi32(c, d), _mm256_unpackhi_epi32(c, d));
-        let quads = [
-            _mm256_unpacklo_epi64(low_ab, low_cd),
-            _mm256_unpackhi_epi64(low_ab, low_cd),
-            _mm256_unpacklo_epi64(high_ab, high_cd),
-            _mm256_unpackhi_epi64(high_ab, high_cd),
-        ];
-        for (nth, quad) in quads.into_iter().enumerate() {
-            if PER_WORD == 4 {
-                vectors[2 * nth + half] = bytemuck::cast(quad);
-                continue;
-            }
-            // In the order 0, 2, 1, 3, the even bytes are one pair and the odd ones the other.
-            let order = _mm_setr_epi8(0, 2, 1, 3, 4, 6, 5, 7, 8, 10, 9, 11, 12, 14, 13, 15);
-            let quad = _mm256_shuffle_epi8(quad, _mm256_broadcastsi128_si256(order));
-            vectors[4 * nth + half] =
-                bytemuck::cast(_mm256_maddubs_epi16(_mm256_set1_epi16(1), quad));
-            vectors[4 * nth + 2 + half] = bytemuck::cast(_mm256_srai_epi16(quad, 8));
-        }
-    }
+fn transpose(rows: &[[u8; 16]; 8]) -> [__m256i; 4] {
+    let two_rows =
+        |nth: usize| _mm256_set_m128i(bytemuck::cast(rows[nth + 4]), bytemuck::cast(rows[nth]));
+    let (a, b, c, d) = (two_rows(0), two_rows(1), two_rows(2), two_rows(3));
+    let (low_ab, high_ab) = (_mm256_unpacklo_epi32(a, b), _mm256_unpackhi_epi32(a, b));
+    let (low_cd, high_cd) = (_mm256_unpacklo_epi32(c, d), _mm256_unpackhi_epi32(c, d));
+    [
+        _mm256_unpacklo_epi64(low_ab, low_cd),
+        _mm256_unpackhi_epi64(low_ab, low_cd),
+        _mm256_unpacklo_epi64(high_ab, high_cd),
+        _mm256_unpackhi_epi64(high_ab, high_cd),
+    ]
 }

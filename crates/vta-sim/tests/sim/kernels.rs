@@ -28,8 +28,7 @@ fn the_host_has_the_sets_that_ci_expects() {
 
 #[test]
 fn random_programs_agree_on_every_core_and_geometry() {
-    let cases = std::env::var("VTA_RANDOM_CASES").map_or(600, |cases| cases.parse().unwrap());
-    for seed in 0..cases {
+    for seed in 0..random::cases() {
         let mut rng = Rng::with_seed(seed);
         let (config, core) = (random::config(&mut rng), Core::ALL[seed as usize % 3]);
         let mut writer = Writer::new(&mut rng, config, core);

@@ -2,6 +2,9 @@
 #![expect(clippy::cast_possible_truncation, reason = "test values are small")]
 
 mod corpus;
+mod device;
+mod engine;
 mod kernels;
 mod random;
 mod support;
+mod threads;

@@ -7,6 +7,11 @@ use vta_isa::{Alu, AluOp, Factors, Gemm, MemoryType, MicroOp, Operation, Padding
 
 use crate::support::{Program, micro_op, row};
 
+/// How many seeds to try. `VTA_RANDOM_CASES` asks for more, or for fewer under an emulator.
+pub fn cases() -> u64 {
+    std::env::var("VTA_RANDOM_CASES").map_or(600, |cases| cases.parse().unwrap())
+}
+
 /// A geometry with few entries, so that instructions meet each other's.
 pub fn config(rng: &mut Rng) -> Config {
     loop {

@@ -1,0 +1,63 @@
+//! What the simulated device adds to the engine: memory, and launches that must name it.
+
+use std::sync::Arc;
+
+use vta_device_api::{Device, DeviceError, Launch};
+use vta_hw_config::{Config, Target};
+use vta_isa::{Codec, FindingKind, MemoryType, Operation};
+use vta_sim::Options;
+
+use crate::support::row;
+
+fn open(options: Options) -> Arc<dyn Device> {
+    vta_sim::open(Config::default(), Target::default(), options).unwrap()
+}
+
+#[test]
+fn buffers_take_consecutive_pages_and_freed_ones_again() {
+    let device = open(Options::default());
+    let [first, _empty, second, third] =
+        [1, 0, 4097, 16].map(|size| device.allocate(size).unwrap());
+    assert_eq!(
+        [&first, &second, &third].map(|buffer| buffer.address().0),
+        [0x1000, 0x2000, 0x4000]
+    );
+    second.write(0, &[7]).unwrap();
+    drop(second);
+    let again = device.allocate(8192).unwrap();
+    assert_eq!((again.address().0, again.to_vec().unwrap()), (0x2000, vec![0; 8192]));
+}
+
+#[test]
+fn memory_ends_at_its_limit() {
+    let mut options = Options::default();
+    options.memory_bytes = 8192;
+    let device = open(options);
+    let _all = device.allocate(8192).unwrap();
+    assert_eq!(device.allocate(1), Err(DeviceError::OutOfMemory { requested: 1 }));
+    assert!(open(Options::default()).allocate(usize::MAX).is_err());
+}
+
+#[test]
+fn a_launch_reaches_only_the_buffers_that_it_names() {
+    let device = open(Options::default());
+    let values: Vec<u8> = (0..16).flat_map(|value: i32| (value + 256).to_le_bytes()).collect();
+    let (source, result) = (device.upload(&values).unwrap(), device.allocate(16).unwrap());
+    let stream = [
+        Operation::Load(row(MemoryType::Acc, 0, source.address().element(64).unwrap().0, 1)),
+        Operation::Store(row(MemoryType::Out, 0, result.address().element(16).unwrap().0, 1)),
+        Operation::Finish,
+    ];
+    let encoded = Codec::new(&Config::default()).encode_stream(&stream.map(Into::into)).unwrap();
+    let launch = Launch::new(&device.upload(&encoded).unwrap(), 0, 3);
+    let stopped_at = |launch| match device.run(launch) {
+        Err(DeviceError::Fault(fault)) if fault.kind == FindingKind::DramOutOfRange => {
+            fault.instructions
+        }
+        other => panic!("{other:?}"),
+    };
+    assert_eq!(stopped_at(launch.clone().writing([&result])), [0]);
+    assert_eq!(stopped_at(launch.clone().reading([&source, &result])), [1]);
+    device.run(launch.reading([&source]).writing([&result])).unwrap();
+    assert_eq!(result.to_vec().unwrap(), (0..16).collect::<Vec<u8>>());
+}
