@@ -9,7 +9,9 @@ use crate::nest::Nests;
 use crate::plain;
 
 /// A batch is computed once it has this many tasks, which keeps them in the cache,
-const MAX_TASKS: usize = 2048;
+const MAX_TASKS: usize = 384;
+/// or this many if it is to be cut into lanes,
+const MAX_TASKS_FOR_LANES: usize = 8192;
 /// or stores this many bytes, which threads have to hold until its end.
 const MAX_STORED_BYTES: u64 = 8 << 20;
 /// Stored bytes are remembered as this many spans at most.
@@ -44,6 +46,7 @@ pub(crate) struct Batch {
     /// Spans that cover all DRAM bytes that the tasks store.
     stored: Vec<Range<u64>>,
     stored_bytes: u64,
+    max_tasks: usize,
 }
 
 fn span(rows: &DramRows) -> Range<u64> {
@@ -53,12 +56,13 @@ fn span(rows: &DramRows) -> Range<u64> {
 impl Batch {
     #[inline]
     pub(crate) fn is_full(&self) -> bool {
-        self.tasks.len() >= MAX_TASKS || self.stored_bytes >= MAX_STORED_BYTES
+        self.tasks.len() >= self.max_tasks || self.stored_bytes >= MAX_STORED_BYTES
     }
 
     /// Makes room for the tasks of a stream of this length.
-    pub(crate) fn expect(&mut self, instructions: usize) {
-        self.tasks.reserve(instructions.min(MAX_TASKS));
+    pub(crate) fn expect(&mut self, instructions: usize, lanes: usize) {
+        self.max_tasks = if lanes > 1 { MAX_TASKS_FOR_LANES } else { MAX_TASKS };
+        self.tasks.reserve(instructions.min(self.max_tasks));
     }
 
     pub(crate) fn clear(&mut self) {

@@ -64,7 +64,7 @@ impl Control {
     ) -> Result<Completion, DeviceError> {
         self.nests.expect(order.len());
         if self.computes {
-            self.batch.expect(order.len());
+            self.batch.expect(order.len(), crew.lanes());
         }
         let counters = Counters::default();
         let mut pass = Pass { control: self, stream, datapath, memory, crew, deadline, counters };
@@ -200,7 +200,7 @@ impl Pass<'_> {
         }
         let rows = load.dram_rows(&config);
         // Micro-ops are read at once, and threads read all their data before any of them stores.
-        let reads_early = load.memory == MemoryType::Uop || self.crew.threads() > 1;
+        let reads_early = load.memory == MemoryType::Uop || self.crew.lanes() > 1;
         if reads_early && rows.is_some_and(|rows| self.control.batch.may_store_to(&rows)) {
             self.compute()?;
         }

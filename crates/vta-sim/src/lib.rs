@@ -3,6 +3,17 @@
 //! [`open`] gives a simulated [`Device`](vta_device_api::Device). An [`Engine`] is the same machine
 //! without memory of its own, for whoever has a [`Memory`] to lend it.
 //!
+//! Design choices:
+//!
+//! - **Meaning is written once.** `plain` says what each instruction does on each core. Every vector
+//!   kernel is tested against it, and it runs whatever no kernel can.
+//! - **Control is apart from data.** `control` follows tokens and micro-ops and finds every fault
+//!   without tensor data, which is all of timing mode but the model. It hands batches of checked
+//!   tasks to the `datapath`.
+//! - **Data lies as the kernels want it.** A LOAD repacks inputs and weights, and a GEMM that recurs
+//!   becomes a plan that keeps its accumulators in registers.
+//! - **Threads share nothing.** A batch is cut into lanes with scratchpads of their own.
+//!
 //! ```
 //! use vta_device_api::Launch;
 //! use vta_hw_config::{Config, Target};

@@ -21,7 +21,7 @@ use crate::runs::{self, Runs};
 
 /// The token bits of an encoded instruction, which do not change its work.
 const TOKEN_BITS: u128 = 0b111_1000;
-/// Nests are forgotten once their micro-ops and plans may have this many items, some 16 MB.
+/// Nests are forgotten once their micro-ops, runs and plans may have this many items.
 const MAX_ITEMS: u64 = 1 << 20;
 
 /// How a nest's steps can be run.
@@ -201,7 +201,8 @@ impl Nests {
             Method::Gemm(_) => loops.steps().min(Plan::MAX_UNROLLED_STEPS as u64) / 2,
             _ => 0,
         };
-        self.items += 32 + encoded.len() as u64 + planned;
+        let runs = loops.steps().min(spans[0].len() as u64);
+        self.items += 32 + encoded.len() as u64 + runs + planned * config.batch() as u64;
         self.nests.push(Nest {
             operation: instruction.operation,
             loops,

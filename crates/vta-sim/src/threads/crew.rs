@@ -20,6 +20,18 @@ const MAX_THREADS: usize = 16;
 /// How long one thread waits for another before it sleeps, from which it would be slow to wake.
 const SPIN: Duration = Duration::from_micros(200);
 
+/// How long a helper stays awake after a launch, since another usually follows.
+const LINGER: Duration = Duration::from_millis(1);
+/// A helper that starts this soon was awake, and has time for the chore before the first lanes.
+const PROMPT: Duration = Duration::from_micros(10);
+/// A helper that starts this late found no free core,
+const LATE: Duration = Duration::from_micros(500);
+/// so launches that leave the choice to us go without helpers for this long.
+const REST: Duration = Duration::from_millis(100);
+
+/// When a helper was last late.
+static WAS_LATE: Mutex<Option<Instant>> = Mutex::new(None);
+static IS_LINGERING: AtomicBool = AtomicBool::new(false);
 /// The threads of all large launches that are under way.
 static AT_WORK: AtomicUsize = AtomicUsize::new(0);
 
@@ -44,9 +56,11 @@ struct Enrolled(usize);
 impl Enrolled {
     /// With `threads` at 0, as many as there are cores that other launches leave.
     fn new(threads: usize) -> Enrolled {
+        let was_late = *WAS_LATE.lock().unwrap_or_else(PoisonError::into_inner);
+        let cores = if was_late.is_some_and(|then| then.elapsed() < REST) { 1 } else { cores() };
         let mut count = 1;
         let _ = AT_WORK.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |at_work| {
-            let asked = if threads == 0 { cores().saturating_sub(at_work) } else { threads };
+            let asked = if threads == 0 { cores.saturating_sub(at_work) } else { threads };
             count = asked.clamp(1, MAX_THREADS);
             Some(at_work + count)
         });
@@ -78,6 +92,23 @@ fn spin_until(mut is_done: impl FnMut() -> bool) {
     }
 }
 
+/// Keeps this helper awake for a while, unless another is. It gives way to any other thread.
+fn linger() {
+    if IS_LINGERING.swap(true, Ordering::Relaxed) {
+        return;
+    }
+    rayon_core::spawn(|| {
+        let mut since = Instant::now();
+        while since.elapsed() < LINGER {
+            match rayon_core::yield_now() {
+                Some(Yield::Executed) => since = Instant::now(),
+                _ => std::thread::yield_now(),
+            }
+        }
+        IS_LINGERING.store(false, Ordering::Relaxed);
+    });
+}
+
 fn take<T>(slot: &Mutex<Option<T>>) -> Option<T> {
     slot.lock().unwrap_or_else(PoisonError::into_inner).take()
 }
@@ -88,7 +119,7 @@ fn put<T>(slot: &Mutex<Option<T>>, value: T) {
 
 pub(crate) struct Crew<'a> {
     pool: Option<&'static ThreadPool>,
-    threads: usize,
+    lanes: usize,
     /// Work for the first thread that has no other. Later calls do nothing.
     chore: &'a (dyn Fn() + Sync),
 }
@@ -105,23 +136,34 @@ impl Crew<'_> {
         let enrolled = (threads != 1 && is_large).then(|| Enrolled::new(threads));
         let threads = enrolled.as_ref().map_or(1, |enrolled| enrolled.0);
         let Some(pool) = (threads > 1).then(pool).flatten() else {
-            return (work(&Crew { pool: None, threads: 1, chore: &|| () }), Some(chore()));
+            return (work(&Crew { pool: None, lanes: 1, chore: &|| () }), Some(chore()));
         };
         let (undone, result) = (Mutex::new(Some(chore)), Mutex::new(None));
         let chore = || take(&undone).into_iter().for_each(|chore| put(&result, chore()));
         let (has_ended, has_helped) = (AtomicBool::new(false), AtomicBool::new(false));
+        let called = Instant::now();
         let work = pool.in_place_scope(|scope| {
             // Woken now, a helper is ready by the time that the first lanes are.
             scope.spawn(|_| {
+                let delay = called.elapsed();
+                if delay < PROMPT {
+                    chore();
+                } else if delay > LATE {
+                    put(&WAS_LATE, Instant::now());
+                }
                 spin_until(|| {
                     !size.has_lanes
                         || rayon_core::yield_now() == Some(Yield::Executed)
                         || has_ended.load(Ordering::Relaxed)
                 });
                 chore();
+                if delay <= LATE {
+                    linger();
+                }
                 has_helped.store(true, Ordering::Relaxed);
             });
-            let work = work(&Crew { pool: Some(pool), threads, chore: &chore });
+            let lanes = if size.has_lanes { threads } else { 1 };
+            let work = work(&Crew { pool: Some(pool), lanes, chore: &chore });
             has_ended.store(true, Ordering::Relaxed);
             chore();
             spin_until(|| has_helped.load(Ordering::Relaxed));
@@ -136,8 +178,9 @@ impl Crew<'_> {
         steps.saturating_mul(words_in_step as u64) >= WORTHWHILE_WORDS
     }
 
-    pub(crate) fn threads(&self) -> usize {
-        self.threads
+    /// The most lanes that a batch is to be cut into.
+    pub(crate) fn lanes(&self) -> usize {
+        self.lanes
     }
 
     /// Does `own` work on this thread, and each of `parts` on whichever is free first.

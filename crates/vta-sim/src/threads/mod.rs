@@ -71,8 +71,8 @@ pub(crate) fn run(
     memory: &mut dyn Memory,
     deadline: &mut Deadline,
 ) -> Result<(), (usize, Failure)> {
-    let worth_cutting = crew.threads() > 1 && Crew::is_worth_lanes(batch.steps, datapath);
-    let lanes = worth_cutting.then(|| Lanes::of(batch, nests, datapath, crew.threads()));
+    let worth_cutting = crew.lanes() > 1 && Crew::is_worth_lanes(batch.steps, datapath);
+    let lanes = worth_cutting.then(|| Lanes::of(batch, nests, datapath, crew.lanes()));
     let Some(lanes) = lanes.flatten() else {
         return datapath.run_all(batch, nests, memory, deadline);
     };
