@@ -54,22 +54,51 @@ pub enum DecodeError {
 pub struct Codec {
     config: Config,
     layout: Layout,
+    header: Reader<5>,
+    transfer: Reader<10>,
+    gemm: Reader<11>,
+    alu: Reader<12>,
+    micro_op: Reader<3>,
 }
 
-/// No field straddles bit 64, so each is read from one word.
-#[inline]
-#[expect(clippy::cast_possible_truncation, reason = "no field is wider than 32 bits")]
-fn unpack<const N: usize>(words: [u64; 2], fields: &[Field; N]) -> [u32; N] {
-    std::array::from_fn(|position| {
-        let Field { offset, width, .. } = fields[position];
-        ((words[usize::from(offset >= 64)] >> (offset % 64)) & ((1 << width) - 1)) as u32
-    })
+/// The word, shift and mask of each of a record's fields. No field straddles bit 64.
+#[derive(Clone, Debug)]
+struct Reader<const N: usize>([(bool, u8, u32); N]);
+
+impl<const N: usize> Reader<N> {
+    fn of(fields: &[Field; N]) -> Reader<N> {
+        let mask = |width| u32::MAX.checked_shr(32 - width).unwrap_or(0);
+        Reader(
+            fields.map(|Field { offset, width, .. }| {
+                (offset >= 64, (offset % 64) as u8, mask(width))
+            }),
+        )
+    }
+
+    #[inline(always)]
+    #[expect(clippy::cast_possible_truncation, reason = "no field is wider than 32 bits")]
+    fn unpack(&self, words: [u64; 2]) -> [u32; N] {
+        let mut values = [0; N];
+        for (value, &(is_high, shift, mask)) in values.iter_mut().zip(&self.0) {
+            *value = words[usize::from(is_high)].wrapping_shr(shift.into()) as u32 & mask;
+        }
+        values
+    }
 }
 
 impl Codec {
     /// The codec of a configuration.
     pub fn new(config: &Config) -> Codec {
-        Codec { config: *config, layout: config.layout() }
+        let layout = config.layout();
+        Codec {
+            config: *config,
+            header: Reader::of(&layout.header),
+            transfer: Reader::of(&layout.transfer),
+            gemm: Reader::of(&layout.gemm),
+            alu: Reader::of(&layout.alu),
+            micro_op: Reader::of(&layout.micro_op),
+            layout,
+        }
     }
 
     /// The configuration that it encodes for.
@@ -145,9 +174,10 @@ impl Codec {
         Ok((self.pack(&self.layout.header, header)? | body).to_le_bytes())
     }
 
+    #[inline(always)]
     fn unpack_transfer(&self, words: [u64; 2]) -> Result<Transfer, DecodeError> {
         let [code, sram_base, dram_base, y_size, x_size, x_stride, top, bottom, left, right] =
-            unpack(words, &self.layout.transfer);
+            self.transfer.unpack(words);
         Ok(Transfer {
             memory: *MemoryType::ALL.get(code as usize).ok_or(DecodeError::MemoryType(code))?,
             sram_base: SramIndex(sram_base),
@@ -161,11 +191,22 @@ impl Codec {
 
     /// Decodes an instruction. It may still be one that no core accepts: see
     /// [`Instruction::defect`].
-    #[expect(clippy::cast_possible_truncation, reason = "splits bits into words, and imm has 16")]
     pub fn decode(&self, bytes: &[u8; INSTRUCTION_BYTES]) -> Result<Instruction, DecodeError> {
+        self.decode_with(bytes, |instruction| instruction)
+    }
+
+    /// Hands each kind of instruction to `take` where it is built. Returning it instead would copy
+    /// it through memory, which takes longer than decoding it.
+    #[inline(always)]
+    #[expect(clippy::cast_possible_truncation, reason = "splits bits into words, and imm has 16")]
+    pub(crate) fn decode_with<T>(
+        &self,
+        bytes: &[u8; INSTRUCTION_BYTES],
+        mut take: impl FnMut(Instruction) -> T,
+    ) -> Result<T, DecodeError> {
         let bits = u128::from_le_bytes(*bytes);
         let words = [bits as u64, (bits >> 64) as u64];
-        let [opcode, flags @ ..] = unpack(words, &self.layout.header);
+        let [opcode, flags @ ..] = self.header.unpack(words);
         let [pop_prev, pop_next, push_prev, push_next] = flags.map(|flag| flag != 0);
         let loops = |begin, end, iter_out, iter_in| Loops {
             uop_begin: SramIndex(begin),
@@ -174,14 +215,16 @@ impl Codec {
             iter_in,
         };
         let factors = |outer, inner| Factors { outer, inner };
-        let operation = match opcode {
-            LOAD => Operation::Load(self.unpack_transfer(words)?),
+        let tokens = Tokens { pop_prev, pop_next, push_prev, push_next };
+        let with = |operation| Instruction { tokens, operation };
+        Ok(match opcode {
+            LOAD => take(with(Operation::Load(self.unpack_transfer(words)?))),
             STORE => {
                 let mut transfer = self.unpack_transfer(words)?;
                 if self.config.encoding() == Encoding::V1 && transfer.x_size != 0 {
                     transfer.memory = MemoryType::Out;
                 }
-                Operation::Store(transfer)
+                take(with(Operation::Store(transfer)))
             }
             GEMM => {
                 let [
@@ -196,14 +239,14 @@ impl Codec {
                     src_in,
                     wgt_out,
                     wgt_in,
-                ] = unpack(words, &self.layout.gemm);
-                Operation::Gemm(Gemm {
+                ] = self.gemm.unpack(words);
+                take(with(Operation::Gemm(Gemm {
                     reset: reset != 0,
                     loops: loops(begin, end, outer, inner),
                     dst: factors(dst_out, dst_in),
                     src: factors(src_out, src_in),
                     wgt: factors(wgt_out, wgt_in),
-                })
+                })))
             }
             ALU => {
                 let [
@@ -219,8 +262,8 @@ impl Codec {
                     op,
                     use_imm,
                     imm,
-                ] = unpack(words, &self.layout.alu);
-                Operation::Alu(Alu {
+                ] = self.alu.unpack(words);
+                take(with(Operation::Alu(Alu {
                     reset: reset != 0,
                     loops: loops(begin, end, outer, inner),
                     dst: factors(dst_out, dst_in),
@@ -228,12 +271,11 @@ impl Codec {
                     op: *AluOp::ALL.get(op as usize).ok_or(DecodeError::AluOp(op))?,
                     use_imm: use_imm != 0,
                     imm: imm as i16,
-                })
+                })))
             }
-            FINISH => Operation::Finish,
+            FINISH => take(with(Operation::Finish)),
             _ => return Err(DecodeError::Opcode(opcode)),
-        };
-        Ok(Instruction { tokens: Tokens { pop_prev, pop_next, push_prev, push_next }, operation })
+        })
     }
 
     /// Encodes a micro-op, or names the first index that does not fit.
@@ -248,7 +290,7 @@ impl Codec {
     #[inline]
     pub fn decode_micro_op(&self, bytes: &[u8; MICRO_OP_BYTES]) -> MicroOp {
         let [dst, src, wgt] =
-            unpack([u32::from_le_bytes(*bytes).into(), 0], &self.layout.micro_op).map(SramIndex);
+            self.micro_op.unpack([u32::from_le_bytes(*bytes).into(), 0]).map(SramIndex);
         MicroOp { dst, src, wgt }
     }
 }

@@ -119,6 +119,11 @@ impl Factors {
     }
 }
 
+#[cold]
+fn overrun(what: &str, scratchpad: Scratchpad, last: u64, depth: u32) -> String {
+    format!("{what} reaches {scratchpad} entry {last}, but the last is {}", depth - 1)
+}
+
 impl Instruction {
     /// The loop nest of a GEMM or ALU instruction.
     #[inline]
@@ -133,12 +138,11 @@ impl Instruction {
     /// Says how it reaches past the end of a scratchpad, if it does: an `sram-out-of-range` fault.
     ///
     /// `micro_ops` are those of [`Loops::micro_ops`]. Without them, only what needs none is judged.
+    #[inline]
     pub fn sram_overrun(&self, config: &Config, micro_ops: &[MicroOp]) -> Option<String> {
         let past = |what: &str, scratchpad: Scratchpad, last: u64| {
             let depth = config.depth(scratchpad);
-            (last >= depth.into()).then(|| {
-                format!("{what} reaches {scratchpad} entry {last}, but the last is {}", depth - 1)
-            })
+            (last >= depth.into()).then(|| overrun(what, scratchpad, last, depth))
         };
         if let Some(transfer) = self.transfer() {
             return past(

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::ops::{Index, IndexMut};
 
-use crate::{Finding, FindingKind, Instruction, Operation, Unit};
+use crate::{Finding, FindingKind, Instruction, Operation, Tokens, Unit};
 
 /// One of the four token queues between neighbouring units.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -129,6 +129,11 @@ impl Schedule {
         mut tokens: PendingTokens,
         queue_depth: Option<usize>,
     ) -> Schedule {
+        if queue_depth != Some(0)
+            && let Some(tokens) = after_program_order(stream, tokens)
+        {
+            return Schedule { order: (0..stream.len()).collect(), tokens, fault: None };
+        }
         let finish =
             stream.iter().position(|instruction| instruction.operation == Operation::Finish);
         let runs = |position: usize| {
@@ -179,6 +184,25 @@ impl Schedule {
             };
         Schedule { order, tokens, fault }
     }
+}
+
+/// The tokens left if the stream ends with its only FINISH and no pop comes before its push, as is
+/// so for nearly all real streams.
+fn after_program_order(stream: &[Instruction], mut tokens: PendingTokens) -> Option<PendingTokens> {
+    let mut finishes = 0;
+    for instruction in stream {
+        finishes += usize::from(matches!(instruction.operation, Operation::Finish));
+        let Tokens { pop_prev, pop_next, push_prev, push_next } = instruction.tokens;
+        let [load, compute, store] = Unit::ALL.map(|unit| instruction.unit() == unit);
+        // In the order of `TokenQueue::ALL`. Token bits are too irregular to branch on.
+        let pops = [compute & pop_prev, load & pop_next, store & pop_prev, compute & pop_next];
+        let pushes =
+            [load & push_next, compute & push_prev, compute & push_next, store & push_prev];
+        for (queue, pending) in tokens.0.iter_mut().enumerate() {
+            *pending = pending.checked_sub(pops[queue].into())? + u64::from(pushes[queue]);
+        }
+    }
+    (finishes == 1 && stream.last()?.operation == Operation::Finish).then_some(tokens)
 }
 
 /// Says who waits for whom.

@@ -7,6 +7,7 @@ use crate::{
 
 impl Instruction {
     /// What makes this a `bad-instruction`, if anything does.
+    #[inline]
     pub fn defect(&self) -> Option<&'static str> {
         let tokens = self.tokens;
         match (self.unit(), &self.operation) {
@@ -34,6 +35,7 @@ impl Instruction {
 
 impl Codec {
     /// Decodes the instruction at `position` of a stream, or gives its `bad-instruction` finding.
+    #[inline(never)]
     pub fn decode_checked(
         &self,
         position: usize,
@@ -56,9 +58,13 @@ impl Codec {
     /// Decodes a stream, or gives the finding of its first bad instruction.
     pub fn decode_stream(&self, bytes: &[u8]) -> Result<Vec<Instruction>, Finding> {
         let (whole, rest) = bytes.as_chunks();
-        let mut stream = Vec::with_capacity(whole.len());
-        for (position, bytes) in whole.iter().enumerate() {
-            stream.push(self.decode_checked(position, bytes)?);
+        let mut stream = vec![Instruction::from(Operation::Finish); whole.len()];
+        for (position, (slot, bytes)) in stream.iter_mut().zip(whole).enumerate() {
+            if self.decode_with(bytes, |decoded| *slot = decoded).is_err()
+                || slot.defect().is_some()
+            {
+                self.decode_checked(position, bytes)?;
+            }
         }
         if !rest.is_empty() {
             let cause =

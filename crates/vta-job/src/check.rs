@@ -11,7 +11,7 @@ use crate::Job;
 
 impl Job {
     /// The findings of its launches on `core`, up to the first launch that a run would stop in.
-    /// What a later launch merely repeats is left out.
+    /// What another launch of the same stream merely repeats is left out.
     pub fn check(&self, core: Core) -> Vec<Finding> {
         let mut checker = Checker::new(self.config(), core);
         let (mut findings, mut seen, mut stored) = (Vec::new(), HashSet::new(), RangeSet::new());
@@ -28,7 +28,12 @@ impl Job {
             found.retain(|finding| {
                 let needs_data =
                     self.is_timing_only() && finding.kind == FindingKind::UninitialisedRead;
-                !needs_data && seen.insert((finding.message.clone(), finding.instructions.clone()))
+                !needs_data
+                    && seen.insert((
+                        &buffer.name,
+                        finding.message.clone(),
+                        finding.instructions.clone(),
+                    ))
             });
             if stops {
                 if let Some((first, hint)) = found.first_mut().zip(self.encoding_hint()) {

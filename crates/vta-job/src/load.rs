@@ -39,6 +39,10 @@ impl Job {
                 Job::from_assembly(&text, &config)
             } else if !is_json && dump::is_dump(&text) {
                 Job::from_tvm_dump(&text, &config)
+            } else if !is_json && !text.trim_start().starts_with('{') {
+                Err(JobError::new(
+                    "not a job file, nor a dump of TVM with `INSTRUCTION 0:`, nor named .vta as assembly is",
+                ))
             } else if text.len() as u64 > Job::MAX_JOB_FILE_BYTES {
                 Err(JobError::new(format!(
                     "larger than the limit of {} bytes",

@@ -19,6 +19,14 @@ fn a_pop_waits_for_a_later_push() {
 }
 
 #[test]
+fn program_order_is_kept_where_tokens_allow_it() {
+    let text = "nop load push_next\nnop compute pop_prev push_prev push_next\nnop store pop_prev push_prev\nnop store push_prev\nfinish pop_next";
+    let ran = schedule(text, Some(1));
+    assert_eq!((ran.order, ran.fault), (vec![0, 1, 2, 3, 4], None));
+    assert_eq!(TokenQueue::ALL.map(|queue| ran.tokens[queue]), [0, 1, 0, 1]);
+}
+
+#[test]
 fn only_compute_stops_at_finish() {
     let ran =
         schedule("finish push_next\nnop compute pop_prev\nnop store pop_prev\nnop load", None);

@@ -209,20 +209,24 @@ impl Job {
             text.lines().flat_map(|line| [uncommented(line), "\n"]).collect()
         };
         let streams = streams(&text).map_err(JobError::new)?;
+        let codec = Codec::new(&config.config);
+        let encode = |stream: &Vec<Instruction>| {
+            codec.encode_stream(stream).map_err(|(position, error)| {
+                let config = codec.config();
+                JobError::new(format!(
+                    "INSTRUCTION {position}: {error}; is {config} the dump's configuration?"
+                ))
+            })
+        };
+        // Encoding comes first, because it bounds the sizes that the buffers follow from.
+        let encoded = streams.iter().map(encode).collect::<Result<Vec<_>, _>>()?;
         let mut buffers = buffers(&streams, &config.config);
         let mut free = buffers
             .iter()
             .map(|buffer| buffer.address.0.saturating_add(buffer.size as u64))
             .fold(PAGE_BYTES as u64, u64::max);
         let mut launch = Vec::new();
-        for (nth, stream) in streams.iter().enumerate() {
-            let bytes =
-                Codec::new(&config.config).encode_stream(stream).map_err(|(position, error)| {
-                    JobError::new(format!(
-                        "INSTRUCTION {position}: {error}; is {} the dump's configuration?",
-                        config.config
-                    ))
-                })?;
+        for (nth, bytes) in encoded.into_iter().enumerate() {
             let (name, pages) =
                 (format!("insn_{}", nth + 1), bytes.len().next_multiple_of(PAGE_BYTES));
             buffers.push(JobBuffer::new(&name, DeviceAddress(free), bytes));

@@ -230,6 +230,8 @@ fn an_imported_dump_is_good_for_timing_and_tokens_only() {
         ("INSTRUCTION 5: FINISH", "", "announces 6 instructions but has 5"),
         ("INSTRUCTION 2", "INSTRUCTION 9", "line 15: expected INSTRUCTION 2"),
         ("range (0, 4)", "", "line 8: INSTRUCTION 1: `range (N, N)` is missing"),
+        ("size=3, stride=8", "size=3, stride=4294967295", "x_stride is 4294967295"),
+        (DUMP, "It hangs.", "nor a dump of TVM"),
         ("wgt: 4", "wgt: 4000", "the dump's configuration?"),
     ] {
         paste(&DUMP.replace(from, to));
