@@ -7,8 +7,7 @@ use std::ffi::{c_int, c_void};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::ptr::NonNull;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::mpsc::{self, RecvTimeoutError, TryRecvError};
 use std::sync::{Arc, Mutex};
 use std::thread;
 
@@ -44,8 +43,8 @@ struct Interface {
     /// The interface promises no thread safety, and fsim's devices share one global scheduler.
     running: Mutex<()>,
     allocating: Mutex<()>,
-    /// Whether a call that was given up has still not returned.
-    stuck: AtomicBool,
+    /// Where the calls that were given up will report, should they ever return.
+    abandoned: Mutex<Vec<mpsc::Receiver<c_int>>>,
 }
 
 /// Opens a shared library with VTA's driver interface (`VTADeviceRun`, `VTAMemAlloc` and so on).
@@ -132,7 +131,7 @@ impl Interface {
                 invalidate: function(library, "VTAInvalidateCache")?,
                 running: Mutex::default(),
                 allocating: Mutex::default(),
-                stuck: AtomicBool::new(false),
+                abandoned: Mutex::default(),
             })
         }
     }
@@ -175,6 +174,7 @@ impl Runner {
             // SAFETY: the handle came from `VTADeviceAlloc` and is not used again.
             unsafe { (interface.device_free)(device) }
         };
+        // The C library tells by this name that it has been given itself as a device.
         let thread = thread::Builder::new().name("vta-library".into()).spawn(serve);
         let thread = thread.map_err(|error| format!("cannot start a thread: {error}"))?;
         was_opened.recv().map_err(|_| "VTADeviceAlloc gave no device")?;
@@ -182,11 +182,9 @@ impl Runner {
     }
 
     fn is_stuck(&self) -> bool {
-        let Interface { stuck, running, .. } = self.interface;
-        if stuck.load(Ordering::Relaxed) && running.try_lock().is_ok() {
-            stuck.store(false, Ordering::Relaxed);
-        }
-        stuck.load(Ordering::Relaxed)
+        let mut abandoned = lock(&self.interface.abandoned);
+        abandoned.retain(|returned| returned.try_recv() == Err(TryRecvError::Empty));
+        !abandoned.is_empty()
     }
 }
 
@@ -226,7 +224,7 @@ impl Backend for Runner {
                 "VTADeviceRun returned {status}: the library timed out or refused the stream"
             ))),
             Err(RecvTimeoutError::Timeout) => {
-                self.interface.stuck.store(true, Ordering::Relaxed);
+                lock(&self.interface.abandoned).push(returned);
                 let detail = "the library has not returned from VTADeviceRun".into();
                 Err(DeviceError::LaunchTimedOut { timeout: launch.timeout(), detail })
             }

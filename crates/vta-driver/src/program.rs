@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::path::Path;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
@@ -23,6 +24,8 @@ const MAX_BITSTREAM_BYTES: u64 = 256 << 20;
 const IMAGE_NAME: &str = "vta-run.bin";
 /// How far the clock may be off. The design's PLL passes the error on to the core.
 const CLOCK_TOLERANCE: f64 = 0.02;
+/// The design stays in reset until its PLL has locked, and nothing shows when that is.
+const RESET_TIME: Duration = Duration::from_millis(10);
 
 /// What a bitstream file cannot say about itself.
 #[derive(Clone, Copy, Debug, Default)]
@@ -135,6 +138,7 @@ impl System {
         }
         loaded?;
         self.apply(programming.after.iter().map(parts))?;
+        std::thread::sleep(RESET_TIME);
         Ok(clock_mhz)
     }
 

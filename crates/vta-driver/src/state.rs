@@ -72,8 +72,7 @@ impl Lock {
 pub(crate) struct Record {
     format: u32,
     boot_id: String,
-    /// When anything last changed among the firmware files, in seconds and nanoseconds.
-    firmware_changed: (i64, i64),
+    firmware_stamp: i64,
     pub(crate) file: String,
     pub(crate) sha256: String,
     config: Map<String, Value>,
@@ -86,11 +85,16 @@ fn boot_id(system: &System) -> Result<String> {
 }
 
 /// PYNQ and fpgautil both put a file here for each load, which is the only trace that they leave.
-fn firmware_changed(system: &System) -> (i64, i64) {
+///
+/// It sums the files' times. The newest would not do: these boards have no clock that survives a
+/// power cut, so a new file can seem older than the image's own.
+fn firmware_stamp(system: &System) -> i64 {
     let files = system.entries(FIRMWARE).into_iter().map(|entry| entry.0);
     let images = files.filter(|path| path.extension().is_some_and(|end| end == "bin"));
     let changes = images.chain([system.path(FIRMWARE)]).filter_map(|path| path.metadata().ok());
-    changes.map(|metadata| (metadata.mtime(), metadata.mtime_nsec())).max().unwrap_or_default()
+    let times =
+        changes.map(|metadata| (metadata.mtime() << 30).wrapping_add(metadata.mtime_nsec()));
+    times.fold(0, i64::wrapping_add)
 }
 
 fn write(path: &std::path::Path, bytes: &[u8]) -> Result<()> {
@@ -115,7 +119,7 @@ impl Record {
         let record = Record {
             format: FORMAT,
             boot_id: boot_id(system)?,
-            firmware_changed: firmware_changed(system),
+            firmware_stamp: firmware_stamp(system),
             file: file.into(),
             sha256: sha256.into(),
             config: config.to_object(),
@@ -158,7 +162,7 @@ impl Record {
         };
         if record.boot_id != boot_id(system)? {
             Err(no_evidence("the last bitstream was programmed before this boot"))
-        } else if record.firmware_changed != firmware_changed(system) {
+        } else if record.firmware_stamp != firmware_stamp(system) {
             Err(no_evidence("/lib/firmware has changed, so another design may have replaced it"))
         } else {
             match Entry(system.path(FPGA_MANAGER)).text("state")?.as_str() {

@@ -1,7 +1,6 @@
 //! No register is touched on a guess. The model panics if one is read before VTA is loaded.
 
 use std::fs;
-use std::time::{Duration, SystemTime};
 
 use vta_driver::System;
 use vta_hw_config::Config;
@@ -38,13 +37,7 @@ fn a_record_counts_only_while_nothing_suggests_another_design() {
         (|bench| bench.put("proc/sys/kernel/random/boot_id", "another"), "before this boot"),
         (|bench| bench.put("sys/class/fpga_manager/fpga0/state", "write error"), "`write error`"),
         (|bench| bench.put("run/vta/fabric.json", "{\"format\": 2}"), "no record of format 1"),
-        (
-            |bench| {
-                let overlay = fs::File::create(bench.path("lib/firmware/base.bin")).unwrap();
-                overlay.set_modified(SystemTime::now() + Duration::from_secs(1)).unwrap();
-            },
-            "another design",
-        ),
+        (|bench| bench.put("lib/firmware/base.bin", ""), "another design"),
     ];
     for (change, words) in changes {
         let bench = Bench::pynq();
