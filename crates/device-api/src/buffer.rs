@@ -24,6 +24,7 @@ pub(crate) enum Use {
 
 struct Shared {
     allocation: Box<dyn Allocation>,
+    address: DeviceAddress,
     len: usize,
     device: DeviceId,
     coherent: bool,
@@ -61,6 +62,7 @@ impl Buffer {
         allocated.fetch_add(len, Ordering::Relaxed);
         let (launches, launch_ended) = Default::default();
         Buffer(Arc::new(Shared {
+            address: allocation.address(),
             allocation,
             len,
             device,
@@ -106,6 +108,7 @@ impl Buffer {
     }
 
     /// Its length in bytes.
+    #[inline]
     pub fn len(&self) -> usize {
         self.0.len
     }
@@ -116,11 +119,13 @@ impl Buffer {
     }
 
     /// Where its device sees its first byte.
+    #[inline]
     pub fn address(&self) -> DeviceAddress {
-        self.0.allocation.address()
+        self.0.address
     }
 
     /// The device that it belongs to.
+    #[inline]
     pub fn device(&self) -> DeviceId {
         self.0.device
     }

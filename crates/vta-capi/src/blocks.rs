@@ -15,6 +15,7 @@ use crate::{Fallible, lock, machine};
 const ALIGNMENT: usize = 64;
 /// The most living handles. They are given out in turn, so a freed one stays invalid for long.
 const HANDLES: usize = 1 << 18;
+const RECENT_BLOCKS: usize = 16;
 
 pub(crate) struct Block {
     buffer: Buffer,
@@ -45,6 +46,7 @@ static BLOCKS: Mutex<Blocks> = Mutex::new(Blocks {
 });
 /// Untouched memory that handles point into, so that no host pointer can be taken for one.
 static HANDLE_SPACE: OnceLock<HostMemory> = OnceLock::new();
+static FREED_HANDLES: AtomicUsize = AtomicUsize::new(0);
 
 /// A value for a handle of another kind: never given out twice, and odd, unlike any real object.
 pub(crate) fn unique_address() -> usize {
@@ -218,6 +220,31 @@ pub(crate) fn by_handle(handle: usize) -> Fallible<Arc<Block>> {
     Ok(block.ok_or_else(|| bad_handle(handle))?)
 }
 
+/// The blocks that a thread's queued commands use, found again without a lock.
+#[derive(Default)]
+pub(crate) struct RecentBlocks {
+    /// The value of [`FREED_HANDLES`] when they were looked up.
+    freed_handles: usize,
+    blocks: [Option<(usize, Arc<Block>)>; RECENT_BLOCKS],
+}
+
+impl RecentBlocks {
+    #[inline]
+    pub(crate) fn buffer(&mut self, handle: usize) -> Fallible<&Buffer> {
+        let freed_handles = FREED_HANDLES.load(Ordering::Acquire);
+        if self.freed_handles != freed_handles {
+            *self = RecentBlocks { freed_handles, ..RecentBlocks::default() };
+        }
+        let place = &mut self.blocks[handle / ALIGNMENT % RECENT_BLOCKS];
+        place.take_if(|(known, _)| *known != handle);
+        let (_, block) = match place {
+            Some(known) => known,
+            None => place.insert((handle, by_handle(handle)?)),
+        };
+        Ok(&block.buffer)
+    }
+}
+
 /// The block that `pointer` points into or just past, and the offset there.
 pub(crate) fn by_pointer(pointer: usize) -> Fallible<(Arc<Block>, usize)> {
     let blocks = lock(&BLOCKS);
@@ -239,6 +266,7 @@ pub(crate) fn at_address(address: DeviceAddress) -> Option<(Arc<Block>, usize)> 
 
 pub(crate) fn free_by_handle(handle: usize) -> Fallible {
     let block = lock(&BLOCKS).by_handle.remove(&handle);
+    FREED_HANDLES.fetch_add(1, Ordering::Release);
     block.ok_or_else(|| bad_handle(handle))?.release()
 }
 

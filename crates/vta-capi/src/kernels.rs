@@ -7,6 +7,8 @@ use vta::runtime::tvm::{KernelKind, Recorded};
 
 use crate::{Fallible, blocks, lock};
 
+const RECENT_KERNELS: usize = 32;
+
 type BySignature = BTreeMap<Box<[u8]>, Arc<Recorded>>;
 
 /// By the value in the slot, then by kind. Nothing says when a slot dies, so they are kept for good.
@@ -19,14 +21,50 @@ pub(crate) fn new_slot() -> usize {
     slot
 }
 
-pub(crate) fn find(
-    slot: usize,
-    kind: KernelKind,
-    signature: &[u8],
-) -> Fallible<Option<Arc<Recorded>>> {
+#[cold]
+fn find(slot: usize, kind: KernelKind, signature: &[u8]) -> Fallible<Option<Arc<Recorded>>> {
     match lock(&KERNELS).get(&slot) {
         Some(kinds) => Ok(kinds[kind as usize].get(signature).cloned()),
         None => Err(format!("the kernel's slot holds {slot:#x}; it must start as null").into()),
+    }
+}
+
+struct Recent {
+    slot: usize,
+    kind: KernelKind,
+    signature: Vec<u8>,
+    kernel: Arc<Recorded>,
+}
+
+/// The kernels that a thread has used lately, found again without a lock.
+#[derive(Default)]
+pub(crate) struct RecentKernels([Option<Recent>; RECENT_KERNELS]);
+
+impl RecentKernels {
+    /// The kernel, if it has been recorded.
+    #[inline]
+    pub(crate) fn find(
+        &mut self,
+        slot: usize,
+        kind: KernelKind,
+        signature: &[u8],
+    ) -> Fallible<Option<&Recorded>> {
+        // Slot values go up in twos, and a signature is usually the number of a virtual thread.
+        let hash = slot.wrapping_add(signature.first().map_or(0, |&byte| byte.into()));
+        let place = &mut self.0[hash % RECENT_KERNELS];
+        // Byte by byte: some `memcmp`s take a hundred times as long for an empty slice.
+        let same = |recent: &Recent| {
+            recent.slot == slot && recent.kind == kind && recent.signature.iter().eq(signature)
+        };
+        if !place.as_ref().is_some_and(same) {
+            *place = find(slot, kind, signature)?.map(|kernel| Recent {
+                slot,
+                kind,
+                signature: signature.into(),
+                kernel,
+            });
+        }
+        Ok(place.as_ref().map(|recent| &*recent.kernel))
     }
 }
 

@@ -1,6 +1,7 @@
 //! Checks commands and makes a stream of them.
 
 use std::collections::BTreeMap;
+use std::sync::OnceLock;
 
 use vta_device_api::{Buffer, DeviceId};
 use vta_hw_config::{Config, Core, Scratchpad};
@@ -11,8 +12,31 @@ use vta_isa::{
 };
 
 use crate::micro_op_cache::MicroOpCache;
-use crate::sequence::Sequence;
+use crate::sequence::{Sequence, Work};
 use crate::{Commands, Dram, Kernel, Loop, RuntimeError, Step, Stream};
+
+/// The kernel uses that are remembered. A kernel's id picks the place.
+const RECENT_USES: usize = 16;
+
+/// A transfer that passed its checks. One that differs only in its offset needs a comparison.
+#[derive(Clone, Copy, Debug)]
+struct RecentTransfer {
+    /// The address and owner of its DRAM end, and whether it stores.
+    dram: (DeviceAddress, Option<DeviceId>, bool),
+    /// The transfer at offset 0, and its encoding.
+    shape: Transfer,
+    work: Work,
+    last_offset: u32,
+}
+
+/// A use of a kernel that passed its checks, and is good until a kernel is loaded.
+#[derive(Clone, Copy, Debug)]
+struct RecentUse {
+    kernel: u64,
+    loops: [Loop; 2],
+    step: Step,
+    work: Work,
+}
 
 /// Builds the stream of one launch, with no device.
 #[derive(Clone, Debug)]
@@ -24,6 +48,11 @@ pub struct StreamBuilder {
     kernel_loads: Vec<usize>,
     /// Each buffer, and whether it is stored to.
     buffers: BTreeMap<(DeviceAddress, DeviceId), (Buffer, bool)>,
+    /// The lowest bit of `dram_base`.
+    offset_shift: u32,
+    /// By memory type.
+    recent_transfers: [Option<RecentTransfer>; MemoryType::ALL.len()],
+    recent_uses: [Option<RecentUse>; RECENT_USES],
 }
 
 impl StreamBuilder {
@@ -34,16 +63,22 @@ impl StreamBuilder {
     /// a placement for [`Core::Chisel`] suits every core.
     pub fn new(config: &Config, core: Core) -> StreamBuilder {
         let reach = Limits::of(core).micro_op_wrap.unwrap_or(u32::MAX);
+        let codec = Codec::new(config);
+        let [_, _, dram_base, ..] = config.layout().transfer;
         StreamBuilder {
-            codec: Codec::new(config),
-            sequence: Sequence::default(),
+            sequence: Sequence::new(&codec),
+            codec,
             cache: MicroOpCache::new(config.depth(Scratchpad::Uop).min(reach)),
             kernel_loads: Vec::new(),
             buffers: BTreeMap::new(),
+            offset_shift: dram_base.offset,
+            recent_transfers: Default::default(),
+            recent_uses: Default::default(),
         }
     }
 
     /// The number of instructions so far.
+    #[inline]
     pub fn len(&self) -> usize {
         self.sequence.instructions.len()
     }
@@ -56,7 +91,7 @@ impl StreamBuilder {
     /// Pops the tokens that are left over and appends a FINISH that waits for all work. The builder
     /// is empty afterwards, also after an error.
     pub fn finish(&mut self) -> Result<Stream, RuntimeError> {
-        let sequence = std::mem::take(&mut self.sequence);
+        (self.recent_transfers, self.recent_uses) = Default::default();
         let micro_ops = self.cache.take_micro_ops();
         let kernel_loads = std::mem::take(&mut self.kernel_loads);
         let (mut reads, mut writes) = (Vec::new(), Vec::new());
@@ -65,7 +100,8 @@ impl StreamBuilder {
         }
         Ok(Stream {
             config: *self.config(),
-            instructions: sequence.finish()?,
+            encoded: self.sequence.finish()?,
+            decoded: OnceLock::new(),
             micro_ops,
             micro_op_base: ElementIndex(0),
             kernel_loads,
@@ -75,10 +111,12 @@ impl StreamBuilder {
     }
 
     /// The longer of the instructions and the micro-ops.
+    #[inline]
     pub(crate) fn fill(&self) -> usize {
         self.len().max(self.cache.micro_ops.len())
     }
 
+    #[inline]
     pub(crate) fn sequence(&mut self) -> &mut Sequence {
         &mut self.sequence
     }
@@ -86,13 +124,14 @@ impl StreamBuilder {
     /// Replaces the tokens with ones that keep program order.
     pub(crate) fn serialize(&mut self) {
         let mut loads = self.kernel_loads.iter_mut().peekable();
-        self.sequence = self.sequence.serialized(|old, new| {
+        self.sequence.serialize(&self.codec, |old, new| {
             if let Some(load) = loads.next_if(|load| **load == old) {
                 *load = new;
             }
         });
     }
 
+    #[inline]
     fn check_room(&self) -> Result<(), RuntimeError> {
         if self.fill() >= StreamBuilder::MAX_LEN {
             return Err(RuntimeError::StreamTooLong(StreamBuilder::MAX_LEN));
@@ -100,57 +139,112 @@ impl StreamBuilder {
         Ok(())
     }
 
-    fn check(&self, operation: Operation, micro_ops: &[MicroOp]) -> Result<(), RuntimeError> {
-        self.check_room()?;
+    fn encode_checked(
+        &self,
+        operation: Operation,
+        micro_ops: &[MicroOp],
+    ) -> Result<Work, RuntimeError> {
         let instruction = Instruction::from(operation);
         if let Some(defect) = instruction.defect() {
             return Err(RuntimeError::InvalidCommand(defect.into()));
         }
-        self.codec.encode(&instruction)?;
+        let work = Work::encode(&self.codec, operation)?;
         let overrun = instruction.sram_overrun(self.config(), micro_ops);
-        overrun.map_or(Ok(()), |cause| Err(RuntimeError::InvalidCommand(cause)))
+        overrun.map_or(Ok(work), |cause| Err(RuntimeError::InvalidCommand(cause)))
     }
 
+    #[inline]
     fn transfer(
         &mut self,
         dram: Dram<'_>,
         transfer: Transfer,
         stores: bool,
     ) -> Result<(), RuntimeError> {
-        let base = match dram {
-            Dram::Buffer(buffer) => buffer.address(),
-            Dram::Address(address) => address,
+        self.check_room()?;
+        let key = match dram {
+            Dram::Buffer(buffer) => (buffer.address(), Some(buffer.device()), stores),
+            Dram::Address(address) => (address, None, stores),
         };
-        let element_bytes = transfer.memory.dram_element_bytes(self.config());
         let offset = transfer.dram_base.0;
-        let first = base.element(element_bytes).and_then(|base| base.0.checked_add(offset));
+        let shape = Transfer { dram_base: ElementIndex(0), ..transfer };
+        let mut work = match &self.recent_transfers[transfer.memory as usize] {
+            Some(recent)
+                if recent.dram == key && recent.shape == shape && offset <= recent.last_offset =>
+            {
+                recent.work
+            }
+            _ => self.check_transfer(dram, key, shape, offset)?,
+        };
+        work.bits += u128::from(offset) << self.offset_shift;
+        self.sequence.append(work);
+        Ok(())
+    }
+
+    /// Checks `shape` at `offset`, notes its buffer, and encodes it at offset 0.
+    fn check_transfer(
+        &mut self,
+        dram: Dram<'_>,
+        key @ (base, _, stores): (DeviceAddress, Option<DeviceId>, bool),
+        shape: Transfer,
+        offset: u32,
+    ) -> Result<Work, RuntimeError> {
+        let element_bytes = shape.memory.dram_element_bytes(self.config());
+        let first =
+            base.element(element_bytes).filter(|first| first.0.checked_add(offset).is_some());
         let first = first.ok_or_else(|| {
             RuntimeError::InvalidCommand(format!(
                 "element {offset} from {base} is no {element_bytes}-byte element with a 32-bit index"
             ))
         })?;
-        let placed = Transfer { dram_base: ElementIndex(first), ..transfer };
+        let placed = Transfer { dram_base: first, ..shape };
         let operation = if stores { Operation::Store(placed) } else { Operation::Load(placed) };
-        self.check(operation, &[])?;
-        if let (Dram::Buffer(buffer), Some(rows)) = (dram, transfer.dram_rows(self.config())) {
-            let end = rows.start.0.saturating_add(rows.span());
-            if end > buffer.len() as u64 {
+        let work = self.encode_checked(operation, &[])?;
+        let mut last_offset = u32::MAX - first.0;
+        if let (Dram::Buffer(buffer), Some(rows)) = (dram, shape.dram_rows(self.config())) {
+            let start = ElementIndex(offset).address(element_bytes).0;
+            let (end, len) = (start.saturating_add(rows.span()), buffer.len() as u64);
+            if end > len {
                 return Err(RuntimeError::InvalidCommand(format!(
-                    "the transfer covers bytes {} to {end} of a buffer of {} bytes",
-                    rows.start.0,
-                    buffer.len()
+                    "the transfer covers bytes {start} to {end} of a buffer of {len} bytes"
                 )));
             }
+            let room = u32::try_from((len - rows.span()) / element_bytes as u64);
+            last_offset = last_offset.min(room.unwrap_or(u32::MAX));
             let entry = self.buffers.entry((base, buffer.device()));
             entry.or_insert_with(|| (buffer.clone(), false)).1 |= stores;
         }
-        if transfer.memory == MemoryType::Uop && transfer.x_size != 0 {
+        if shape.memory == MemoryType::Uop && shape.x_size != 0 {
             self.cache.evict_all();
+            self.recent_uses = Default::default();
+        } else {
+            self.recent_transfers[shape.memory as usize] =
+                Some(RecentTransfer { dram: key, shape, work, last_offset });
         }
-        self.sequence.append(operation);
-        Ok(())
+        Ok(work)
     }
 
+    /// Checks a use of `kernel`, loads the kernel if need be, and encodes the use.
+    fn check_use(
+        &mut self,
+        kernel: &Kernel,
+        loops: [Loop; 2],
+        step: Step,
+    ) -> Result<Work, RuntimeError> {
+        let (entries, resident) = self.cache.locate(kernel)?;
+        let work =
+            self.encode_checked(step.operation(entries.clone(), loops), &[kernel.highest()])?;
+        if !resident {
+            self.codec.encode_micro_op(&kernel.highest())?;
+            let load =
+                Work::encode(&self.codec, Operation::Load(self.cache.admit(kernel, entries)))?;
+            self.kernel_loads.push(self.len());
+            self.sequence.append(load);
+            self.recent_uses = Default::default();
+        }
+        Ok(work)
+    }
+
+    #[inline]
     fn token_queue(&self, from: Unit, to: Unit) -> Result<TokenQueue, RuntimeError> {
         self.check_room()?;
         TokenQueue::between(from, to).ok_or(RuntimeError::NotNeighbours(from, to))
@@ -162,6 +256,7 @@ impl Commands for StreamBuilder {
         self.codec.config()
     }
 
+    #[inline]
     fn load<'a>(
         &mut self,
         source: impl Into<Dram<'a>>,
@@ -170,6 +265,7 @@ impl Commands for StreamBuilder {
         self.transfer(source.into(), transfer, false)
     }
 
+    #[inline]
     fn store<'a>(
         &mut self,
         target: impl Into<Dram<'a>>,
@@ -178,32 +274,43 @@ impl Commands for StreamBuilder {
         self.transfer(target.into(), transfer, true)
     }
 
+    #[inline]
     fn compute(
         &mut self,
         kernel: &Kernel,
         loops: [Loop; 2],
         step: Step,
     ) -> Result<(), RuntimeError> {
-        // The Chisel core runs away on an instruction with no steps.
-        if kernel.micro_ops().is_empty() || loops.iter().any(|each| each.extent == 0) {
-            return Ok(());
-        }
-        let (entries, resident) = self.cache.locate(kernel)?;
-        let operation = step.operation(entries.clone(), loops);
-        self.check(operation, &[kernel.highest()])?;
-        if !resident {
-            self.codec.encode_micro_op(&kernel.highest())?;
-            self.kernel_loads.push(self.len());
-            self.sequence.append(Operation::Load(self.cache.admit(kernel, entries)));
-        }
-        self.sequence.append(operation);
+        self.check_room()?;
+        #[expect(clippy::cast_possible_truncation, reason = "only the lowest bits are wanted")]
+        let place = kernel.id() as usize % RECENT_USES;
+        let work = match &self.recent_uses[place] {
+            Some(recent)
+                if recent.kernel == kernel.id() && recent.loops == loops && recent.step == step =>
+            {
+                recent.work
+            }
+            // The Chisel core runs away on an instruction with no steps.
+            _ if kernel.micro_ops().is_empty() || loops.iter().any(|each| each.extent == 0) => {
+                return Ok(());
+            }
+            _ => {
+                let work = self.check_use(kernel, loops, step)?;
+                self.recent_uses[place] =
+                    Some(RecentUse { kernel: kernel.id(), loops, step, work });
+                work
+            }
+        };
+        self.sequence.append(work);
         Ok(())
     }
 
+    #[inline]
     fn push(&mut self, from: Unit, to: Unit) -> Result<(), RuntimeError> {
         self.token_queue(from, to).map(|queue| self.sequence.push(queue))
     }
 
+    #[inline]
     fn pop(&mut self, from: Unit, to: Unit) -> Result<(), RuntimeError> {
         self.token_queue(from, to).map(|queue| self.sequence.pop(queue))
     }

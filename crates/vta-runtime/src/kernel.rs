@@ -36,6 +36,7 @@ impl Kernel {
         &self.micro_ops
     }
 
+    #[inline]
     pub(crate) fn id(&self) -> u64 {
         self.id
     }

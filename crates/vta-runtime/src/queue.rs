@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::sync::Arc;
 use std::time::Duration;
 
-use vta_device_api::{Buffer, Completion, Device, DeviceError, Launch, Submission};
+use vta_device_api::{Buffer, Completion, Device, DeviceError, DeviceId, Launch, Submission};
 use vta_hw_config::Config;
 use vta_isa::{MicroOp, TokenQueue, Transfer, Unit};
 
@@ -40,6 +40,7 @@ bitflags::bitflags! {
 /// that the launch before left over, and so need not wait: TVM pops some after it has synchronised.
 pub struct CommandQueue {
     device: Arc<dyn Device>,
+    device_id: DeviceId,
     builder: StreamBuilder,
     staging: Staging,
     capacity: usize,
@@ -61,6 +62,7 @@ impl CommandQueue {
         let attributes = device.attributes();
         CommandQueue {
             builder: StreamBuilder::new(&attributes.config, attributes.target.core),
+            device_id: attributes.id,
             device,
             staging: Staging::default(),
             capacity: CommandQueue::DEFAULT_CAPACITY,
@@ -95,6 +97,7 @@ impl CommandQueue {
     }
 
     /// Whether the next load, store or computation may first launch what is queued.
+    #[inline]
     pub fn is_full(&self) -> bool {
         self.builder.fill() >= self.capacity
     }
@@ -163,6 +166,9 @@ impl CommandQueue {
         let launch = stream.stage(&*self.device, &mut self.staging)?;
         // A listing that cannot be written is no reason to fail the work that it shows.
         drop(self.dump(&stream));
+        // Fresh memory for each long launch would cost more in page faults than filling it does.
+        stream.encoded.clear();
+        self.builder.sequence().instructions = stream.encoded;
         Ok(launch.with_timeout(self.timeout))
     }
 
@@ -187,10 +193,14 @@ impl CommandQueue {
         output.flush()
     }
 
+    #[inline]
     fn flush_if_full(&mut self) -> Result<(), RuntimeError> {
-        if self.is_full()
-            && let Ok(outstanding) = self.builder.sequence().outstanding()
-        {
+        if self.is_full() { self.flush() } else { Ok(()) }
+    }
+
+    #[cold]
+    fn flush(&mut self) -> Result<(), RuntimeError> {
+        if let Ok(outstanding) = self.builder.sequence().outstanding() {
             let drained = self.drained;
             self.flushed = Some(self.synchronize()?);
             self.drained = drained;
@@ -199,8 +209,9 @@ impl CommandQueue {
         Ok(())
     }
 
+    #[inline]
     fn before_transfer(&mut self, dram: Dram<'_>) -> Result<(), RuntimeError> {
-        let device = self.device.attributes().id;
+        let device = self.device_id;
         match dram {
             Dram::Buffer(buffer) if buffer.device() == device => self.flush_if_full(),
             Dram::Buffer(buffer) => {
@@ -218,6 +229,7 @@ impl Commands for CommandQueue {
         self.builder.config()
     }
 
+    #[inline]
     fn load<'a>(
         &mut self,
         source: impl Into<Dram<'a>>,
@@ -228,6 +240,7 @@ impl Commands for CommandQueue {
         self.builder.load(source, transfer)
     }
 
+    #[inline]
     fn store<'a>(
         &mut self,
         target: impl Into<Dram<'a>>,
@@ -238,6 +251,7 @@ impl Commands for CommandQueue {
         self.builder.store(target, transfer)
     }
 
+    #[inline]
     fn compute(
         &mut self,
         kernel: &Kernel,
@@ -248,12 +262,15 @@ impl Commands for CommandQueue {
         self.builder.compute(kernel, loops, step)
     }
 
+    #[inline]
     fn push(&mut self, from: Unit, to: Unit) -> Result<(), RuntimeError> {
         self.builder.push(from, to)
     }
 
+    #[inline]
     fn pop(&mut self, from: Unit, to: Unit) -> Result<(), RuntimeError> {
-        if let Some(queue) = TokenQueue::between(from, to)
+        if self.drained != Balance::default()
+            && let Some(queue) = TokenQueue::between(from, to)
             && self.drained[queue as usize] > 0
             && self.builder.sequence().is_empty(queue)
         {

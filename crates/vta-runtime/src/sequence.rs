@@ -1,70 +1,116 @@
 //! Puts tokens on instructions by the rules of TVM's runtime, and keeps count of them.
 
-use vta_isa::{Instruction, Operation, TokenQueue, Tokens, Unit};
+use vta_isa::{
+    Codec, EncodeError, INSTRUCTION_BYTES, Instruction, Operation, TokenQueue, Tokens, Unit,
+};
 
 use crate::RuntimeError;
 
 /// Tokens pushed less tokens popped, by [`TokenQueue`].
 pub(crate) type Balance = [i64; 4];
+pub(crate) type Encoded = [u8; INSTRUCTION_BYTES];
 
-/// The instructions of one launch so far.
-#[derive(Clone, Debug, Default)]
+/// An encoded instruction that has no tokens yet.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Work {
+    pub(crate) bits: u128,
+    unit: Unit,
+    /// TVM puts no further push on a LOAD that only moves tokens.
+    takes_pushes: bool,
+}
+
+impl Work {
+    pub(crate) fn encode(codec: &Codec, operation: Operation) -> Result<Work, EncodeError> {
+        let instruction = Instruction::from(operation);
+        Ok(Work {
+            bits: u128::from_le_bytes(codec.encode(&instruction)?),
+            unit: instruction.unit(),
+            takes_pushes: !matches!(operation, Operation::Load(load) if load.x_size == 0),
+        })
+    }
+}
+
+/// The instructions of one launch so far. They are kept encoded: TVM's untuned schedules have
+/// hundreds of thousands, with so little work in each that building them can cost more.
+#[derive(Clone, Debug)]
 pub(crate) struct Sequence {
-    pub(crate) instructions: Vec<Instruction>,
-    /// Pops that wait for their unit's next instruction, by [`Unit`].
-    waiting: [Tokens; 3],
+    pub(crate) instructions: Vec<Encoded>,
+    /// The last instruction's unit, if it takes pushes.
+    open: Option<Unit>,
+    /// The bits of the pops that wait for their unit's next instruction, by [`Unit`].
+    waiting: [u128; 3],
     balance: Balance,
-}
-
-fn push_bit(tokens: &mut Tokens, queue: TokenQueue) -> &mut bool {
-    if queue.pusher() < queue.popper() { &mut tokens.push_next } else { &mut tokens.push_prev }
-}
-
-fn pop_bit(tokens: &mut Tokens, queue: TokenQueue) -> &mut bool {
-    if queue.pusher() < queue.popper() { &mut tokens.pop_prev } else { &mut tokens.pop_next }
+    token_only: [Work; 3],
+    finish: Work,
+    /// The bits that push to and pop from each [`TokenQueue`].
+    token_bits: [(u128, u128); 4],
 }
 
 impl Sequence {
+    pub(crate) fn new(codec: &Codec) -> Sequence {
+        let work = |operation| Work::encode(codec, operation).expect("zeros fit every field");
+        let [_, pop_prev, pop_next, push_prev, push_next] =
+            codec.config().layout().header.map(|field| 1 << field.offset);
+        Sequence {
+            instructions: Vec::new(),
+            open: None,
+            waiting: [0; 3],
+            balance: Balance::default(),
+            token_only: Unit::ALL
+                .map(|unit| work(Instruction::token_only(unit, Tokens::default()).operation)),
+            finish: work(Operation::Finish),
+            token_bits: TokenQueue::ALL.map(|queue| {
+                if queue.pusher() < queue.popper() {
+                    (push_next, pop_prev)
+                } else {
+                    (push_prev, pop_next)
+                }
+            }),
+        }
+    }
+
     /// Appends work, which takes its unit's waiting pops.
     #[inline]
-    pub(crate) fn append(&mut self, operation: Operation) {
-        let mut instruction = Instruction::from(operation);
-        instruction.tokens = std::mem::take(&mut self.waiting[instruction.unit() as usize]);
-        self.instructions.push(instruction);
+    pub(crate) fn append(&mut self, work: Work) {
+        let pops = std::mem::take(&mut self.waiting[work.unit as usize]);
+        self.instructions.push((work.bits | pops).to_le_bytes());
+        self.open = work.takes_pushes.then_some(work.unit);
     }
 
+    #[inline]
     pub(crate) fn push(&mut self, queue: TokenQueue) {
-        let unit = queue.pusher();
+        let (unit, (bit, _)) = (queue.pusher(), self.token_bits[queue as usize]);
         self.balance[queue as usize] += 1;
         self.emit_waiting_pops(unit);
-        if let Some(last) = self.instructions.last_mut()
-            && last.unit() == unit
-            && !matches!(last.operation, Operation::Load(load) if load.x_size == 0)
-            && !std::mem::replace(push_bit(&mut last.tokens, queue), true)
-        {
-            return;
+        match self.instructions.last_mut() {
+            Some(last) if self.open == Some(unit) && u128::from_le_bytes(*last) & bit == 0 => {
+                *last = (u128::from_le_bytes(*last) | bit).to_le_bytes();
+            }
+            _ => {
+                let empty = self.token_only[unit as usize];
+                self.append(Work { bits: empty.bits | bit, ..empty });
+            }
         }
-        let mut tokens = Tokens::default();
-        *push_bit(&mut tokens, queue) = true;
-        self.instructions.push(Instruction::token_only(unit, tokens));
     }
 
+    #[inline]
     pub(crate) fn pop(&mut self, queue: TokenQueue) {
-        let unit = queue.popper();
+        let (unit, (_, bit)) = (queue.popper(), self.token_bits[queue as usize]);
         self.balance[queue as usize] -= 1;
-        if *pop_bit(&mut self.waiting[unit as usize], queue) {
+        if self.waiting[unit as usize] & bit != 0 {
             self.emit_waiting_pops(unit);
         }
-        *pop_bit(&mut self.waiting[unit as usize], queue) = true;
+        self.waiting[unit as usize] |= bit;
     }
 
+    #[inline]
     fn emit_waiting_pops(&mut self, unit: Unit) {
-        let tokens = std::mem::take(&mut self.waiting[unit as usize]);
-        if tokens != Tokens::default() {
-            self.instructions.push(Instruction::token_only(unit, tokens));
+        if self.waiting[unit as usize] != 0 {
+            self.append(self.token_only[unit as usize]);
         }
     }
 
+    #[inline]
     pub(crate) fn is_empty(&self, queue: TokenQueue) -> bool {
         self.balance[queue as usize] == 0
     }
@@ -117,33 +163,40 @@ impl Sequence {
         Ok(())
     }
 
-    /// Ends the launch, with FINISH after all work and no token left on the device.
-    pub(crate) fn finish(mut self) -> Result<Vec<Instruction>, RuntimeError> {
-        self.outstanding()?;
-        self.join();
-        self.append(Operation::Finish);
-        Ok(self.instructions)
+    /// Leaves an empty sequence behind.
+    fn take(&mut self) -> Vec<Encoded> {
+        (self.open, self.waiting, self.balance) = Default::default();
+        std::mem::take(&mut self.instructions)
     }
 
-    /// The same work with other tokens, which make it run in program order. `moved` learns the old
-    /// and new position of each instruction that is kept.
-    pub(crate) fn serialized(&self, mut moved: impl FnMut(usize, usize)) -> Sequence {
-        let mut serial = Sequence::default();
+    /// Ends the launch, with FINISH after all work and no token left on the device.
+    pub(crate) fn finish(&mut self) -> Result<Vec<Encoded>, RuntimeError> {
+        let sound = self.outstanding().map(|_| {
+            self.join();
+            self.append(self.finish);
+        });
+        sound.and(Ok(self.take()))
+    }
+
+    /// Replaces the tokens with ones that keep program order. `moved` learns the old and new
+    /// position of each instruction that is kept.
+    pub(crate) fn serialize(&mut self, codec: &Codec, mut moved: impl FnMut(usize, usize)) {
         let mut running = None;
-        for (position, instruction) in self.instructions.iter().enumerate() {
-            if instruction.transfer().is_some_and(|transfer| transfer.x_size == 0) {
+        for (position, encoded) in self.take().iter().enumerate() {
+            let Some(work) = codec.decode(encoded).ok().and_then(|instruction| {
+                let idle = instruction.transfer().is_some_and(|transfer| transfer.x_size == 0);
+                Work::encode(codec, instruction.operation).ok().filter(|_| !idle)
+            }) else {
                 continue;
-            }
-            let to = instruction.unit();
-            if let Some(from) = running.replace(to).filter(|&from| from != to) {
-                let hops = [(from, Unit::Compute), (Unit::Compute, to)];
+            };
+            if let Some(from) = running.replace(work.unit).filter(|&from| from != work.unit) {
+                let hops = [(from, Unit::Compute), (Unit::Compute, work.unit)];
                 for queue in hops.into_iter().filter_map(|(a, b)| TokenQueue::between(a, b)) {
-                    serial.pass(queue);
+                    self.pass(queue);
                 }
             }
-            moved(position, serial.instructions.len());
-            serial.append(instruction.operation);
+            moved(position, self.instructions.len());
+            self.append(work);
         }
-        serial
     }
 }

@@ -1,5 +1,7 @@
 //! A finished stream, and its way into device memory.
 
+use std::sync::OnceLock;
+
 use vta_device_api::backend::PAGE_BYTES;
 use vta_device_api::{Buffer, Device, DeviceError, Launch};
 use vta_hw_config::Config;
@@ -8,12 +10,14 @@ use vta_isa::{
 };
 
 use crate::RuntimeError;
+use crate::sequence::Encoded;
 
 /// The instructions and micro-ops of one launch, with the buffers that they use.
 #[derive(Clone, Debug)]
 pub struct Stream {
     pub(crate) config: Config,
-    pub(crate) instructions: Vec<Instruction>,
+    pub(crate) encoded: Vec<Encoded>,
+    pub(crate) decoded: OnceLock<Vec<Instruction>>,
     pub(crate) micro_ops: Vec<MicroOp>,
     pub(crate) micro_op_base: ElementIndex,
     /// The positions of the instructions that load from `micro_ops`.
@@ -49,7 +53,10 @@ impl Stream {
 
     /// The instructions, FINISH last.
     pub fn instructions(&self) -> &[Instruction] {
-        &self.instructions
+        self.decoded.get_or_init(|| {
+            let decoded = Codec::new(&self.config).decode_stream(self.encoded.as_flattened());
+            decoded.expect("the builder encodes only valid instructions")
+        })
     }
 
     /// The micro-ops that the instructions load from [`micro_op_address`](Self::micro_op_address).
@@ -78,19 +85,23 @@ impl Stream {
         let base = address.element(MICRO_OP_BYTES).filter(fits).ok_or_else(|| {
             RuntimeError::InvalidCommand(format!("no instruction can load micro-ops at {address}"))
         })?;
+        let codec = Codec::new(&self.config);
         for &position in &self.kernel_loads {
-            if let Some(load) = self.instructions[position].transfer_mut() {
+            if let Ok(mut instruction) = codec.decode(&self.encoded[position])
+                && let Some(load) = instruction.transfer_mut()
+            {
                 load.dram_base.0 = load.dram_base.0 - self.micro_op_base.0 + base.0;
+                self.encoded[position] = codec.encode(&instruction)?;
             }
         }
+        self.decoded.take();
         self.micro_op_base = base;
         Ok(())
     }
 
     /// The encoded instructions.
     pub fn instruction_bytes(&self) -> Result<Vec<u8>, RuntimeError> {
-        let encoded = Codec::new(&self.config).encode_stream(&self.instructions);
-        encoded.map_err(|(_, error)| error.into())
+        Ok(self.encoded.as_flattened().to_vec())
     }
 
     /// The encoded micro-ops.
@@ -124,9 +135,9 @@ impl Stream {
             self.place_micro_ops(buffer.address())?;
             micro_ops = Some(buffer);
         }
-        let len = self.instructions.len();
+        let len = self.encoded.len();
         let stream = reserve(&mut staging.instructions, device, len * INSTRUCTION_BYTES)?;
-        stream.write(0, &self.instruction_bytes()?)?;
+        stream.write(0, self.encoded.as_flattened())?;
         let reads = self.reads.iter().chain(&micro_ops);
         Ok(Launch::new(&stream, 0, len).reading(reads).writing(&self.writes))
     }

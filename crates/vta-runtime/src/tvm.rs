@@ -4,11 +4,13 @@ use vta_isa::{AluOp, ElementIndex, MemoryType, MicroOp, SramIndex, Transfer, Uni
 
 use crate::{Commands, Kernel, Loop, RuntimeError, Step};
 
+#[cold]
 fn invalid<T>(cause: impl Into<String>) -> Result<T, RuntimeError> {
     Err(RuntimeError::InvalidCommand(cause.into()))
 }
 
 /// The unit that `VTADepPush` and `VTADepPop` mean by a number.
+#[inline]
 pub fn unit(number: i32) -> Result<Unit, RuntimeError> {
     match number {
         1 => Ok(Unit::Load),
@@ -19,6 +21,7 @@ pub fn unit(number: i32) -> Result<Unit, RuntimeError> {
 }
 
 /// The unpadded transfer that `VTALoadBuffer2D` and `VTAStoreBuffer2D` mean by their numbers.
+#[inline]
 pub fn transfer(
     memory_type: u32,
     sram_index: u32,
@@ -141,6 +144,7 @@ pub struct Recorded {
 
 impl Recorded {
     /// Adds one use of it to `commands`.
+    #[inline]
     pub fn issue(&self, commands: &mut impl Commands) -> Result<(), RuntimeError> {
         commands.compute(&self.kernel, self.loops, self.step)
     }

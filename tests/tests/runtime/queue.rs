@@ -320,6 +320,21 @@ fn bad_commands_are_refused_with_their_cause_and_leave_no_trace() {
 }
 
 #[test]
+fn a_repeated_transfer_is_checked_as_its_first_use_was() {
+    let device = simulator(Config::default(), "sim");
+    let (long, short) = (device.allocate(1030).unwrap(), device.allocate(80).unwrap());
+    let mut builder = StreamBuilder::new(&Config::default(), Core::Hls);
+    let attempts =
+        [(&long, 3), (&long, 59), (&long, 60), (&long, u32::MAX), (&short, 1), (&short, 0)];
+    let accepted = attempts
+        .map(|(buffer, offset)| builder.load(buffer, row(MemoryType::Inp, 0, offset, 5)).is_ok());
+    assert_eq!(accepted, [true, true, false, false, false, true]);
+    assert_eq!(builder.finish().unwrap().reads(), [long, short.clone()]);
+    builder.load(&short, row(MemoryType::Inp, 0, 0, 5)).unwrap();
+    assert_eq!(builder.finish().unwrap().reads(), [short]);
+}
+
+#[test]
 fn a_stream_is_refused_by_a_device_of_another_format() {
     let mut stream = StreamBuilder::new(&Config::default(), Core::Hls).finish().unwrap();
     let old = simulator(Config::default().with_encoding(Encoding::V1).unwrap(), "sim");

@@ -26,6 +26,7 @@ fn check_host_range(start: *const c_void, len: usize) -> Fallible {
 
 /// # Safety
 /// Unless it is null, `start` must be readable for `offset + len` bytes while the slice lives.
+#[inline]
 unsafe fn host_bytes<'a>(start: *const c_void, offset: usize, len: usize) -> Fallible<&'a [u8]> {
     if len == 0 {
         return Ok(&[]);

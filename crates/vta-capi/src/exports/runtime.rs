@@ -162,7 +162,7 @@ extern "C-unwind" fn VTALoadBuffer2D(
     command("VTALoadBuffer2D", Some(queue.addr()), |own| {
         let rows = tvm::transfer(memory_type, sram_index, [offset, x_size, y_size, x_stride])?;
         let transfer = Transfer { padding: Padding { top, bottom, left, right }, ..rows };
-        Ok(own.queue_for_work().load(blocks::by_handle(source.addr())?.buffer(), transfer)?)
+        own.load(source.addr(), transfer)
     });
 }
 
@@ -179,7 +179,7 @@ extern "C-unwind" fn VTAStoreBuffer2D(
 ) {
     command("VTAStoreBuffer2D", Some(queue.addr()), |own| {
         let transfer = tvm::transfer(memory_type, sram_index, [offset, x_size, y_size, x_stride])?;
-        Ok(own.queue_for_work().store(blocks::by_handle(target.addr())?.buffer(), transfer)?)
+        own.store(target.addr(), transfer)
     });
 }
 
@@ -250,6 +250,7 @@ unsafe extern "C-unwind" fn VTAPushALUOp(
 ///
 /// # Safety
 /// `slot` must be null or writable.
+#[inline]
 unsafe fn slot_value(slot: *mut Handle) -> Fallible<usize> {
     if slot.is_null() || !slot.is_aligned() {
         return Err(format!("{slot:p} is no place for a kernel's slot").into());
@@ -277,8 +278,7 @@ unsafe fn push_kernel(
             usize::try_from(len).map_err(|_| format!("the signature's size {len} is negative"))?;
         // SAFETY: the caller vouches for both.
         let (slot, key) = unsafe { (slot_value(slot)?, host_bytes(signature, 0, len)?) };
-        if let Some(kernel) = kernels::find(slot, kind, key)? {
-            kernel.issue(own.queue_for_work())?;
+        if own.compute(slot, kind, key)? {
             return Ok(None);
         }
         let record = record.ok_or("the kernel's callback is null")?;
@@ -294,9 +294,8 @@ unsafe fn push_kernel(
             return Err(format!("the kernel's callback returned {returned}").into());
         }
         check_hazard(&kernel, own.queue().device().attributes().target.core)?;
-        kernel.issue(own.queue_for_work())?;
         kernels::keep(slot, kind, &key, Arc::new(kernel));
-        Ok(())
+        own.compute(slot, kind, &key).map(drop)
     })
 }
 

@@ -97,6 +97,12 @@ static void driver(void) {
 }
 
 static void null_buffer(VTACommandHandle queue) { VTALoadBuffer2D(queue, NULL, 0, 1, 1, 1, 0, 0, 0, 0, 0, INP); }
+static void freed_buffer(VTACommandHandle queue) {
+  void *buffer = VTABufferAlloc(LANES);
+  VTALoadBuffer2D(queue, buffer, 0, 1, 1, 1, 0, 0, 0, 0, 0, INP);
+  VTABufferFree(buffer);
+  VTALoadBuffer2D(queue, buffer, 0, 1, 1, 1, 0, 0, 0, 0, 0, INP);
+}
 static void null_queue(VTACommandHandle queue) { REQUIRE(queue && VTADepPush(NULL, LOAD, COMPUTE) == -1); }
 static void far_token(VTACommandHandle queue) { VTADepPush(queue, LOAD, STORE); }
 static void missing_push(VTACommandHandle queue) { VTADepPop(queue, LOAD, COMPUTE); }
@@ -132,6 +138,7 @@ static void mistakes(void) {
       {stray_micro_op, "callback"},    {dirty_slot, "must start as null"},
       {circular_wait, "deadlock"},     {null_callback, "callback is null"},
       {nested_callback, "may not"},    {failing_callback, "returned 7"},
+      {freed_buffer, "has been freed"},
   };
   VTASetErrorHandler(count);
   for (int i = 0; i < (int)(sizeof cases / sizeof *cases); i++) {
