@@ -68,6 +68,8 @@ pub mod limits {
     pub const RANK: usize = 8;
     /// Values in a tensor.
     pub const ELEMENTS: usize = 1 << 27;
+    /// Bytes in the weights and one request's inputs together.
+    pub const SOURCE_BYTES: usize = 256 << 20;
     /// Devices in all stages together.
     pub const DEVICES: usize = 256;
 }

@@ -1,6 +1,6 @@
 //! Cuts a graph into pipeline stages whose slowest is as fast as can be.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use crate::{Error, Graph, Mesh, Op, Predictor};
 
@@ -33,7 +33,7 @@ impl Graph {
         let mut seconds: HashMap<&str, f64> = HashMap::new();
         steps.iter().for_each(|step| *seconds.entry(&step.node).or_default() += step.seconds);
         let layers = steps.iter().filter(|step| step.cycles.is_some());
-        let layers: std::collections::HashSet<&str> = layers.map(|step| &*step.node).collect();
+        let layers: HashSet<&str> = layers.map(|step| &*step.node).collect();
         if !(1..=layers.len().min(MAX_CUTS / 2)).contains(&stages) {
             return Err(Error::Invalid(format!(
                 "the graph's {} layers cannot be cut into {stages} stages",
@@ -114,16 +114,18 @@ impl Graph {
 
 /// The first node of each stage but the first. `cuts` begins at the graph's start and ends at its end.
 fn best_cuts(cuts: &[Cut], stages: usize) -> Vec<usize> {
-    // For so many stages ending at each cut: the slowest one's time, and where the last one begins.
-    let mut best = vec![vec![(f64::INFINITY, 0); cuts.len()]; stages + 1];
-    best[0][0].0 = 0.0;
+    // For so many stages ending at each cut: their cost, and where the last one begins. The cost is
+    // the slowest one's time and then the sum of squares, which evens out the others.
+    let mut best = vec![vec![((f64::INFINITY, 0.0), 0); cuts.len()]; stages + 1];
+    best[0][0].0 = (0.0, 0.0);
     for count in 1..=stages {
         for (end, to) in cuts.iter().enumerate() {
             for (start, from) in cuts[..end].iter().enumerate() {
                 let own = from.crossing + (to.elapsed - from.elapsed) + to.crossing;
-                let slowest = own.max(best[count - 1][start].0);
-                if slowest < best[count][end].0 {
-                    best[count][end] = (slowest, start);
+                let (slowest, squares) = best[count - 1][start].0;
+                let cost = (own.max(slowest), squares + own * own);
+                if cost < best[count][end].0 {
+                    best[count][end] = (cost, start);
                 }
             }
         }

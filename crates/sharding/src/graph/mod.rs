@@ -45,6 +45,7 @@ pub struct Graph {
     by_name: HashMap<String, Value>,
     mesh: Mesh,
     batch: Option<usize>,
+    source_bytes: usize,
     tensor_files: Vec<String>,
     /// The stage of the nodes added next.
     stage: usize,
@@ -110,6 +111,16 @@ impl Graph {
             let cause =
                 format!("it is in stage {}, before its operand `{}`", self.stage, later.name);
             return Err(refuse(cause));
+        }
+        if op.is_source() {
+            let bytes = self.source_bytes + ty.elements() * ty.dtype.bytes();
+            if bytes > limits::SOURCE_BYTES {
+                let limit = limits::SOURCE_BYTES >> 20;
+                return Err(refuse(format!(
+                    "it takes the weights and inputs past the limit of {limit} MiB"
+                )));
+            }
+            self.source_bytes = bytes;
         }
         let value = Value(self.nodes.len());
         if matches!(op, Op::BatchInput(_)) {

@@ -41,6 +41,7 @@ fn a_bad_node_is_refused_by_name() {
         ("y = sum(x)", "`axis=` is missing"),
         ("y = weight(float32[2])", "the type `float32` is neither int8 nor int32"),
         ("y = weight(int8[99999, 99999])", "int8[99999, 99999] must have 1 to 134217728 values"),
+        ("y = weight(int32[9000, 9000])", "it takes the weights and inputs past the limit"),
         ("y = relu(x", "expected `)`"),
     ];
     for (node, cause) in table {
