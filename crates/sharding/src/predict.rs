@@ -92,7 +92,10 @@ enum Event {
     Collective {
         kind: Collective,
         members: Vec<usize>,
+        /// As [`Link::seconds`] counts them.
         bytes: usize,
+        /// What all members together send.
+        sent: u64,
     },
     /// The sender, the receiver and the bytes of each message.
     Round(Vec<(usize, usize, usize)>),
@@ -206,7 +209,7 @@ impl Predictor {
             Event::Kernel { worker, kernel } => {
                 clocks[*worker].compute(self.target.timing.seconds(kernel.cycles()));
             }
-            Event::Collective { kind, members, bytes } => {
+            Event::Collective { kind, members, bytes, .. } => {
                 let last = members.iter().map(|&member| clocks[member].now()).fold(0.0, f64::max);
                 for &member in members {
                     clocks[member].collective(&self.link, *kind, members.len(), *bytes, last);
@@ -237,33 +240,33 @@ impl Event {
                 Event::Round(messages.iter().map(sized).collect())
             }
             Exchange::Collective { kind, members, parts } => {
-                let sizes = parts.iter().map(bytes);
-                let bytes = match kind {
-                    Collective::AllReduce | Collective::Broadcast => bytes(&parts[0]),
+                let (first, others) = (bytes(&parts[0]), members.len() as u64 - 1);
+                let all = parts.iter().map(bytes).fold(0, usize::saturating_add);
+                let (bytes, sent) = match kind {
+                    Collective::AllReduce => (first, 2 * others * first as u64),
+                    Collective::Broadcast => (first, others * first as u64),
+                    Collective::Scatter | Collective::Gather => (all, (all - first) as u64),
                     Collective::AllToAll => {
-                        let received = members.iter().map(|&to| bytes(&program.held(node, to)));
-                        sizes.chain(received).max().unwrap_or(0)
+                        let (mut most, mut kept) = (0, 0);
+                        for (&member, given) in members.iter().zip(&parts) {
+                            let taken = program.held(node, member);
+                            most = most.max(bytes(given)).max(bytes(&taken));
+                            kept += bytes(&given.intersection(&taken));
+                        }
+                        (most, (all - kept) as u64)
                     }
-                    _ => sizes.sum(),
+                    _ => (all, others * all as u64),
                 };
-                Event::Collective { kind, members, bytes }
+                Event::Collective { kind, members, bytes, sent }
             }
         }
     }
 
-    /// Parts count as even, as they do for the time.
     fn bytes_sent(&self) -> u64 {
         match self {
             Event::Kernel { .. } => 0,
             Event::Round(messages) => messages.iter().map(|message| message.2 as u64).sum(),
-            Event::Collective { kind, members, bytes } => {
-                let (workers, bytes) = (members.len() as u64, *bytes as u64);
-                match kind {
-                    Collective::AllReduce => 2 * (workers - 1) * bytes,
-                    Collective::Scatter | Collective::Gather => (workers - 1) * bytes / workers,
-                    _ => (workers - 1) * bytes,
-                }
-            }
+            Event::Collective { sent, .. } => *sent,
         }
     }
 }
