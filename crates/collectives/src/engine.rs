@@ -9,10 +9,13 @@ use crate::schedule::{Step, Task};
 use crate::transport::{self, Packet, Transport};
 use crate::{CollectiveError, Settings};
 
+/// Small enough to stay in the first-level cache between being read and being folded in.
+const SCRATCH_BYTES: usize = 8 << 10;
+
 /// What lasts from one collective to the next.
 pub(crate) struct Engine {
     channels: Vec<Channel>,
-    /// Holds a chunk of the input while it is folded in.
+    /// Holds a block of the input while it is folded in.
     scratch: Vec<u8>,
     /// Packets sent, less packets received.
     pub(crate) balance: i64,
@@ -129,11 +132,12 @@ impl Engine {
                 cursor.take_in_hand(packet, run.transport);
             }
             Step::FoldInput(offset) => {
-                let chunk = cursor.chunk();
-                self.scratch.resize(self.scratch.len().max(chunk.len()), 0);
-                let input = &mut self.scratch[..chunk.len()];
-                run.read(offset, input)?;
-                run.reducer.inspect(|reducer| reducer.fold(chunk, input));
+                self.scratch.resize(SCRATCH_BYTES, 0);
+                for (index, block) in cursor.chunk().chunks_mut(SCRATCH_BYTES).enumerate() {
+                    let input = &mut self.scratch[..block.len()];
+                    run.read(offset + index * SCRATCH_BYTES, input)?;
+                    run.reducer.inspect(|reducer| reducer.fold(block, input));
+                }
             }
             Step::FoldReceived(from) => {
                 let len = cursor.chunk().len();

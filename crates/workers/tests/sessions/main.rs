@@ -1,5 +1,7 @@
 //! Sessions of four workers in two groups. The same scenarios run on threads and under MPI.
 
+#[cfg(target_os = "linux")]
+mod boards;
 mod failures;
 #[cfg(feature = "mpi")]
 mod mpi;

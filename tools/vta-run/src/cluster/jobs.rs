@@ -207,11 +207,12 @@ impl<'a> Batch<'a> {
         Ok(())
     }
 
-    /// A worker holds a second job so that it never waits for one, but near the end that would
-    /// leave others idle.
+    /// A worker holds further jobs so that it never waits for one, but near the end that would leave
+    /// others idle.
     fn next_taker(&self) -> Option<usize> {
         let (left, workers) = (self.args.jobs.len() - self.handed_out, self.assigned.len());
-        let most = if left > 2 * workers { 2 } else { 1 };
+        // Shipped jobs wait in a board's memory.
+        let most = (left / (2 * workers)).clamp(1, if self.remote { 2 } else { 8 });
         let worker = (0..workers).min_by_key(|&worker| self.assigned[worker].len())?;
         let room = self.waiting.len() < MOST_WAITING + workers;
         (left > 0 && room && self.assigned[worker].len() < most).then_some(worker)

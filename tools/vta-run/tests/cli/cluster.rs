@@ -9,14 +9,16 @@ use serde_json::Value;
 
 use crate::support::{Ran, corpus, vta_run};
 
-/// Runs the MPI build in `folder` on some ranks; in a `rack`, only rank 0 is in that folder.
+/// Runs the MPI build in `folder` on some ranks; in a `rack`, only rank 0 is in that folder. Rank
+/// `N` has `rootN` there as its system's root.
 fn mpirun(folder: &Path, ranks: usize, rack: bool, arguments: &[&str]) -> Ran {
     let variable = |name| std::env::var_os(name).unwrap_or_else(|| panic!("{name} must be set"));
     let output = Command::new(variable("VTA_MPIRUN"))
         .current_dir(folder)
         .env("MPI_RACK", if rack { "1" } else { "" })
-        .env("VTA_SYSTEM_ROOT", folder)
         .arg(ranks.to_string())
+        .args(["sh", "-c", r#"VTA_SYSTEM_ROOT="$0/root$OMPI_COMM_WORLD_RANK" exec "$@""#])
+        .arg(folder)
         .arg(variable("MPI_VTA_RUN"))
         .args(arguments)
         .output()
@@ -146,6 +148,23 @@ fn the_benchmark_gives_nccl_tests_figures_and_a_usable_link() {
     vta_run(folder.path(), &["matmul", "--link", lines[2]["link"].as_str().unwrap()]).exits(0);
 }
 
+#[test]
+#[cfg(unix)]
+fn a_stalled_worker_ends_the_run_and_leaves_whole_files() {
+    let (folder, _) = batch();
+    // Opening a pipe that no one writes to never ends.
+    assert!(
+        Command::new("mkfifo").arg(folder.path().join("stuck.json")).status().unwrap().success()
+    );
+    let jobs = ["matmul", "stuck.json", "--workers", "2", "--deadline", "2", "--out", "out"];
+    vta_run(folder.path(), &jobs)
+        .exits(3)
+        .says("stopped after 1 of 2 jobs, worker 1 had stuck.json")
+        .says("worker 1: gave no answer within 2s");
+    vta_run(folder.path(), &["matmul", "--out", "alone/matmul"]).exits(0);
+    assert_eq!(files(&folder.path().join("out")), files(&folder.path().join("alone")));
+}
+
 /// Every job of the corpus, by a path that is relative to `folder`.
 fn corpus_jobs(folder: &Path) -> Vec<String> {
     #[cfg(unix)]
@@ -197,6 +216,27 @@ fn mpi_ranks_each_answer_doctor_and_program_with_rank_0s_files() {
         2
     );
     mpirun(folder.path(), 2, true, &["program", "absent.bit"]).exits(2).says("absent.bit");
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+#[ignore = "needs MPI"]
+fn mpi_ranks_program_their_boards_and_run_jobs_on_them() {
+    use vta_model::{Design, Kind, Served};
+
+    let (folder, _) = batch();
+    let _boards = [0, 1].map(|rank| {
+        let root = folder.path().join(format!("root{rank}"));
+        fs::create_dir(&root).unwrap();
+        Served::boot(&root, Kind::Pynq, Design::default()).unwrap()
+    });
+    let bitstream = vta_model::bitstream("vta_wrapper", Kind::Pynq.part());
+    fs::write(folder.path().join("vta.bit"), bitstream).unwrap();
+    let rack = |arguments: &[&str]| mpirun(folder.path(), 2, true, arguments);
+    rack(&["doctor"]).exits(3).says("rank 1").says("vta-run program");
+    rack(&["program", "vta.bit"]).exits(0);
+    rack(&["doctor"]).exits(0);
+    rack(&["matmul", "matmul", "matmul", "--device", "board"]).exits(0).says("3 of 3 jobs passed");
 }
 
 #[test]

@@ -5,6 +5,7 @@
 use std::collections::{HashMap, VecDeque};
 
 use mpi::collective::SystemOperation;
+use mpi::point_to_point::send_receive_into_with_tags;
 use mpi::request::{Request, StaticScope};
 use mpi::topology::SimpleCommunicator;
 use mpi::traits::{Communicator, CommunicatorCollectives, Destination, Equivalence, Root, Source};
@@ -16,6 +17,10 @@ use crate::transport::{Packet, Spares};
 /// The messages that one lane takes in before the first of them is asked for. More than one keeps
 /// the wire busy while a large message's sender waits for its go-ahead.
 const READ_AHEAD: usize = 2;
+
+/// The standard promises tags up to this. The yardstick has it to itself: a receive without a tag
+/// would take any lane's message.
+pub(super) const MAX_TAG: Tag = 32767;
 
 /// A peer and a tag. Messages on one route keep their order.
 pub(super) type Route = (Rank, Tag);
@@ -110,6 +115,12 @@ impl Library {
         self.receive((from, tag), spares)
     }
 
+    /// Takes in what has come during a sleep. Open MPI's probes look first and do this afterwards,
+    /// so without it a message would be seen only after the next sleep.
+    pub(super) fn catch_up(&mut self) {
+        let _ = self.world.any_process().immediate_probe_with_tag(MAX_TAG);
+    }
+
     /// Moves sends on, and says whether any on a route that `matters` is unfinished.
     pub(super) fn is_sending(&mut self, spares: &Spares, matters: fn(&Route) -> bool) -> bool {
         self.outgoing.values_mut().for_each(|queue| retire(queue, spares));
@@ -144,7 +155,7 @@ impl Library {
             Collective::SendReceive => {
                 let next = world.process_at_rank((rank + 1) % size);
                 let previous = world.process_at_rank((rank + size - 1) % size);
-                mpi::point_to_point::send_receive_into(input, &next, output, &previous);
+                send_receive_into_with_tags(input, &next, MAX_TAG, output, &previous, MAX_TAG);
             }
             Collective::Barrier => world.barrier(),
         }

@@ -13,7 +13,7 @@ use mpi::environment::Universe;
 use mpi::traits::Communicator;
 use mpi::{Rank, Tag, Threading};
 
-use self::library::{Library, Route};
+use self::library::{Library, MAX_TAG, Route};
 use super::{Endpoint, Packet, Receiver, Sender, Spares, Transport, launched_ranks};
 use crate::error::Result;
 use crate::{Collective, CollectiveError, Failure, MAX_WORKERS, lock};
@@ -25,12 +25,12 @@ const SPIN: Duration = Duration::from_millis(1);
 /// The longest and the shortest sleep between tries.
 const NAP: Duration = Duration::from_millis(1);
 const SHORT_NAP: Duration = Duration::from_micros(20);
+/// The longest sleep of a thread that would only get in a busy worker's way.
+const LONG_NAP: Duration = Duration::from_millis(5);
 /// How often notices are looked for.
 const IDLE_PERIOD: Duration = Duration::from_millis(50);
 const HEARTBEAT_PERIOD: Duration = Duration::from_millis(250);
 
-/// The standard promises tags up to this.
-const MAX_TAG: Tag = 32767;
 const NOTICE_TAG: Tag = 0;
 const HEARTBEAT: u8 = 0;
 const FAREWELL: u8 = 1;
@@ -51,6 +51,8 @@ struct Node {
     attendant: OnceLock<Thread>,
     /// Whether the attendant must be woken to see a new send through.
     attendant_rests: AtomicBool,
+    /// Whether the worker has called the library since the attendant last looked.
+    worker_calls: AtomicBool,
 }
 
 fn to_rank(rank: usize) -> Rank {
@@ -80,6 +82,7 @@ impl Node {
     /// Acts on the notices that have come, and says whether there were any.
     fn read_notices(&self) -> bool {
         let mut any = false;
+        self.with(Library::catch_up);
         while let Some(notice) = self.with(|l| l.receive_any(NOTICE_TAG, &self.spares)).flatten() {
             any = true;
             match notice[..] {
@@ -120,8 +123,9 @@ impl Node {
             } else {
                 thread::park_timeout(IDLE_PERIOD);
             }
-            // Most sends are seen through by their own worker within this time.
-            thread::sleep(NAP);
+            // A worker that is still communicating sees its own sends through.
+            let unneeded = self.worker_calls.swap(false, Ordering::Relaxed);
+            thread::sleep(if unneeded { LONG_NAP } else { NAP });
         }
     }
 
@@ -184,6 +188,7 @@ impl Process {
             leaving: AtomicBool::new(false),
             attendant: OnceLock::new(),
             attendant_rests: AtomicBool::new(false),
+            worker_calls: AtomicBool::new(false),
         });
         let (attended, timeout) = (Arc::clone(&node), timeout.max(8 * HEARTBEAT_PERIOD));
         let universe = Some(universe);
@@ -265,7 +270,7 @@ impl Port {
         // The controller shares rank 0 with worker 0, so the tag tells them apart.
         let ends = usize::from(from == size) * 2 + usize::from(to == size);
         let tag = Tag::try_from(lane.saturating_mul(4).saturating_add(1 + ends)).ok();
-        let tag = tag.filter(|&tag| tag <= MAX_TAG && peer <= size).ok_or_else(|| {
+        let tag = tag.filter(|&tag| tag < MAX_TAG && peer <= size).ok_or_else(|| {
             CollectiveError::Transport(format!("no lane {lane} to endpoint {peer}"))
         })?;
         Ok(Box::new(End {
@@ -314,13 +319,18 @@ impl Transport for Port {
     }
 
     fn pause(&self, idle: Duration, limit: Duration) {
-        if idle < SPIN && self.id < self.node.size {
-            thread::yield_now();
-        } else if idle >= SPIN && self.node.with(|library| library.is_receiving()) == Some(true) {
-            thread::sleep((idle / 64).clamp(SHORT_NAP, NAP).min(limit));
-        } else {
-            thread::sleep((idle / 4).clamp(SHORT_NAP, NAP).min(limit));
+        let is_worker = self.id < self.node.size;
+        if is_worker && idle < SPIN {
+            self.node.worker_calls.store(true, Ordering::Relaxed);
+            return thread::yield_now();
         }
+        // A message that has begun to arrive moves only while it is asked for.
+        let nap = match self.node.with(|library| library.is_receiving()) {
+            Some(true) => NAP.min(idle / 64),
+            _ => (if is_worker { NAP } else { LONG_NAP }).min(idle / 4),
+        };
+        thread::sleep(nap.max(SHORT_NAP).min(limit));
+        self.node.with(Library::catch_up);
     }
 
     fn abort(&self, failure: Failure) {

@@ -1,0 +1,13 @@
+# shellcheck shell=bash
+# Sessions and the command line under Open MPI: on shared memory, and by TCP between namespaces.
+source .ci/mpi.sh
+mpi_build
+
+# One selection of packages and features, so that all of this shares one build.
+mpi_test() {
+    cargo test --quiet --locked -p vta-run -p vta-workers --features vta-run/mpi "$@"
+}
+cargo clippy --locked -p vta-collectives -p vta-workers --features vta-workers/mpi --all-targets -- -D warnings
+mpi_test --test sessions -- --ignored mpi::
+MPI_RACK=1 mpi_test --test sessions -- --ignored mpi::every_scenario
+mpi_test --test cli -- --ignored --test-threads 1 cluster::mpi_
