@@ -118,8 +118,10 @@ impl Datapath {
                         && gemm.loops.steps() >= LOOKAHEAD_STEPS
                         && let Some((later, load)) = weight_loads.find(|&(later, _)| later > nth)
                     {
-                        let (rows, stride) =
-                            (load.y_size as usize, load.x_stride as usize * weight_bytes);
+                        let (rows, stride) = (
+                            load.y_size as usize,
+                            weight_bytes.saturating_mul(load.x_stride as usize),
+                        );
                         lookahead = Lookahead::new(dram.source(later, load)?, rows, stride);
                     }
                     Ok(self.nest(nests, index, feeds_out, &mut lookahead, deadline)?)

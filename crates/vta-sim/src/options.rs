@@ -24,7 +24,8 @@ pub enum Mode {
     Full,
     /// Data, but no cycles.
     Functional,
-    /// Cycles, but no data. It stops on the same faults.
+    /// Cycles, but no data. It stops on the same faults, unless they lie in micro-ops that a STORE
+    /// computes.
     Timing,
 }
 

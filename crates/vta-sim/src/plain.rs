@@ -47,7 +47,8 @@ pub(crate) fn load_as_run_by(core: Core, load: &Transfer) -> Option<Transfer> {
     let nothing = Transfer { memory: load.memory, ..Transfer::default() };
     let padding = Padding::default();
     match (core, load.memory) {
-        (Core::Hls, MemoryType::Inp | MemoryType::Acc) => None,
+        // Even without data it writes the padding, which then covers entries that the others skip.
+        (Core::Hls, MemoryType::Inp | MemoryType::Acc) => (load.x_size == 0).then_some(*load),
         _ if load.x_size == 0 => Some(nothing),
         (Core::Hls, MemoryType::Acc8) => Some(nothing),
         (Core::Hls, MemoryType::Wgt) if load.padding != padding => {

@@ -123,7 +123,7 @@ pub(crate) fn run(
         let dram = memory.writable(&rows).map_err(|cause| (task.position, Failure::Dram(cause)))?;
         let log = &mut unwritten[lanes.lane_of(nth)];
         let [row_bytes, stride] =
-            [store.x_size, store.x_stride].map(|x| x as usize * element_bytes);
+            [store.x_size, store.x_stride].map(|x| element_bytes.saturating_mul(x as usize));
         for row in 0..store.y_size as usize {
             let (bytes, rest) = log.split_at(row_bytes);
             dram[row * stride..][..row_bytes].copy_from_slice(bytes);

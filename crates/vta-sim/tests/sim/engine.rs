@@ -162,6 +162,10 @@ fn hls_pads_a_load_without_data_and_says_so() {
             state.outcome.unwrap().findings.into_iter().map(|found| found.instructions).collect();
         assert_eq!(named, vec![vec![1]; zeroed / 32], "{core}");
     }
+
+    program.push(Operation::Load(Transfer { padding, ..row(MemoryType::Inp, 2047, 0, 0) }));
+    assert!(program.run(Core::Reference, &Options::default()).outcome.is_ok());
+    assert_eq!(fault(&program, Core::Hls).kind, FindingKind::SramOutOfRange);
 }
 
 #[test]
