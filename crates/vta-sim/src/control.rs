@@ -5,8 +5,8 @@ use vta_device_api::{Completion, DeviceError};
 use vta_hw_config::{Core, Scratchpad};
 use vta_isa::cores::{Difference, Differences};
 use vta_isa::{
-    Alu, Codec, Counters, Finding, FindingKind, Gemm, INSTRUCTION_BYTES, Instruction, Loops,
-    MemoryType, Operation, Transfer,
+    Alu, Codec, Counters, Finding, FindingKind, Gemm, Instruction, Loops, MemoryType, Operation,
+    Transfer,
 };
 
 use crate::batch::Batch;
@@ -16,15 +16,9 @@ use crate::findings::Findings;
 use crate::micro_ops::MicroOps;
 use crate::nest::Nests;
 use crate::plain::{self, Plain};
+use crate::stream::Stream;
 use crate::threads::{self, Crew};
 use crate::{Memory, Mode, Options};
-
-/// A launch's instructions, with their bits.
-#[derive(Clone, Copy)]
-pub(crate) struct Stream<'a> {
-    pub(crate) instructions: &'a [Instruction],
-    pub(crate) encoded: &'a [[u8; INSTRUCTION_BYTES]],
-}
 
 #[derive(Debug)]
 pub(crate) struct Control {
@@ -55,7 +49,7 @@ impl Control {
     /// Runs the instructions at the positions in `order`. Those before a fault take effect.
     pub(crate) fn run(
         &mut self,
-        stream: Stream,
+        stream: &Stream,
         order: &[usize],
         datapath: &mut Datapath,
         memory: &mut dyn Memory,
@@ -72,7 +66,7 @@ impl Control {
         let computed = pass.compute();
         let mut completion = Completion::default();
         completion.counters = Some(pass.counters);
-        completion.findings = self.findings.take(stream.instructions);
+        completion.findings = self.findings.take(&stream.instructions);
         computed.and(issued).map(|()| completion)
     }
 }
@@ -80,7 +74,7 @@ impl Control {
 /// One launch on its way through.
 struct Pass<'a> {
     control: &'a mut Control,
-    stream: Stream<'a>,
+    stream: &'a Stream,
     datapath: &'a mut Datapath,
     memory: &'a mut dyn Memory,
     crew: &'a Crew<'a>,
@@ -91,7 +85,7 @@ struct Pass<'a> {
 impl Pass<'_> {
     #[cold]
     fn fault(&self, kind: FindingKind, position: usize, cause: String) -> DeviceError {
-        Finding::new(kind, [position], cause).listed_from(self.stream.instructions).into()
+        Finding::new(kind, [position], cause).listed_from(&self.stream.instructions).into()
     }
 
     #[cold]
@@ -127,7 +121,8 @@ impl Pass<'_> {
 
     #[inline]
     fn issue(&mut self, position: usize) -> Result<(), DeviceError> {
-        let instruction = &self.stream.instructions[position];
+        let stream = self.stream;
+        let instruction = &stream.instructions[position];
         self.counters.count(instruction, &self.control.plain.config);
         match &instruction.operation {
             Operation::Load(load) => self.load(load, position)?,
@@ -158,7 +153,7 @@ impl Pass<'_> {
         self.meet(Differences::of(&self.stream.instructions[position], config, &[]), position)
     }
 
-    #[inline]
+    #[inline(always)]
     fn check_transfer(&mut self, transfer: &Transfer, position: usize) -> Result<(), DeviceError> {
         let depth = self.control.plain.config.depth(transfer.memory.scratchpad());
         if plain::entries_of(transfer).end > depth as usize {
@@ -176,7 +171,7 @@ impl Pass<'_> {
         if let Some(stop) = differences.stopping(core) {
             return Err(stop
                 .finding(core, [position])
-                .listed_from(self.stream.instructions)
+                .listed_from(&self.stream.instructions)
                 .into());
         }
         if self.control.computes {

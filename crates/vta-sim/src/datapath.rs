@@ -132,7 +132,7 @@ impl Datapath {
     }
 
     /// `dram` begins at the first element.
-    #[inline]
+    #[inline(always)]
     fn load(
         &mut self,
         load: &Transfer,
@@ -251,6 +251,7 @@ impl Steps<'_> {
         Ok(())
     }
 
+    #[inline(always)]
     fn alu(&mut self, work: &Elementwise) -> Result<(), Expired> {
         let values = (self.micro_ops.len() * self.pads.acc.entry_values) as u64;
         Sweep::try_each(&self.nest.loops, |sweep| {

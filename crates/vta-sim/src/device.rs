@@ -9,7 +9,7 @@ use vta_device_api::backend::{
 };
 use vta_device_api::{Attributes, Buffer, Completion, Device, DeviceError, DeviceKind, Launch};
 use vta_hw_config::{Config, Target};
-use vta_isa::{DeviceAddress, DramRows};
+use vta_isa::{DeviceAddress, DramRows, INSTRUCTION_BYTES};
 
 use crate::{Engine, Memory, Options};
 
@@ -17,6 +17,10 @@ use crate::{Engine, Memory, Options};
 const FIRST_ADDRESS: u64 = PAGE_BYTES as u64;
 /// The registers that point to memory have 32 bits.
 const ADDRESS_LIMIT: u64 = 1 << 32;
+
+/// Among so few buffers, a scan whose branches are predicted beats a binary search.
+const FEW_BUFFERS: usize = 12;
+const UNNAMED: &str = "are not wholly inside one of the buffers that the launch names";
 
 /// Opens a simulated device with this geometry that behaves and is timed as `target`.
 ///
@@ -61,11 +65,18 @@ impl Backend for Simulator {
     }
 
     fn execute(&self, launch: &Launch) -> Result<Completion, DeviceError> {
-        let stream = launch.stream_bytes()?;
+        let mut engine = self.engine.lock().unwrap_or_else(PoisonError::into_inner);
+        let (stream, address) = (launch.stream(), launch.stream_address());
+        let block = backend::allocation_of::<Block>(stream).ok_or_else(|| {
+            DeviceError::InvalidArgument("the stream is not in the simulator's memory".into())
+        })?;
+        #[expect(clippy::cast_possible_truncation, reason = "an offset in a buffer")]
+        let offset = (address.0 - stream.address().0) as usize;
+        engine
+            .decode(&block.bytes.lock()[offset..][..launch.instructions() * INSTRUCTION_BYTES])?;
         let buffers = launch.buffers();
         let mut memory = Named::lock(&buffers, launch.writes());
-        let mut engine = self.engine.lock().unwrap_or_else(PoisonError::into_inner);
-        engine.run(&stream, launch.stream_address(), &mut memory, launch.timeout())
+        engine.run_decoded(address, None, &mut memory, launch.timeout())
     }
 }
 
@@ -127,42 +138,38 @@ impl<'a> Named<'a> {
         Named(locked.collect())
     }
 
-    #[inline]
-    fn locate(&self, rows: &DramRows) -> Result<(usize, Range<usize>), String> {
-        let inside = || {
-            let above = self.0.partition_point(|buffer| buffer.address <= rows.start);
-            let buffer = self.0[..above].last()?;
-            let start = usize::try_from(rows.start.0 - buffer.address.0).ok()?;
-            let end = start.checked_add(usize::try_from(rows.span()).ok()?)?;
-            (end <= buffer.bytes.len()).then_some((above - 1, start..end))
+    #[inline(always)]
+    fn locate(&self, rows: &DramRows) -> Option<(usize, Range<usize>)> {
+        let is_below = |buffer: &Locked| buffer.address <= rows.start;
+        let position = if self.0.len() <= FEW_BUFFERS {
+            self.0.iter().rposition(is_below)?
+        } else {
+            self.0.partition_point(is_below).checked_sub(1)?
         };
-        inside().ok_or_else(|| {
-            format!(
-                "{} are not wholly inside one of the buffers that the launch names",
-                bytes(rows)
-            )
-        })
+        let buffer = &self.0[position];
+        let start = usize::try_from(rows.start.0 - buffer.address.0).ok()?;
+        let end = start.checked_add(usize::try_from(rows.span()).ok()?)?;
+        (end <= buffer.bytes.len()).then_some((position, start..end))
     }
 }
 
-fn bytes(rows: &DramRows) -> String {
-    format!("bytes {} to {}", rows.start, DeviceAddress(rows.start.0.saturating_add(rows.span())))
+#[cold]
+fn refusal(rows: &DramRows, cause: &str) -> String {
+    let end = DeviceAddress(rows.start.0.saturating_add(rows.span()));
+    format!("bytes {} to {end} {cause}", rows.start)
 }
 
 impl Memory for Named<'_> {
     fn readable(&self, rows: &DramRows) -> Result<&[u8], String> {
-        let (position, range) = self.locate(rows)?;
+        let (position, range) = self.locate(rows).ok_or_else(|| refusal(rows, UNNAMED))?;
         Ok(&self.0[position].bytes[range])
     }
 
     fn writable(&mut self, rows: &DramRows) -> Result<&mut [u8], String> {
-        let (position, range) = self.locate(rows)?;
+        let (position, range) = self.locate(rows).ok_or_else(|| refusal(rows, UNNAMED))?;
         let buffer = &mut self.0[position];
         if !buffer.is_written {
-            return Err(format!(
-                "{} lie in a buffer that the launch does not name as written",
-                bytes(rows)
-            ));
+            return Err(refusal(rows, "lie in a buffer that the launch does not name as written"));
         }
         Ok(&mut buffer.bytes[range])
     }

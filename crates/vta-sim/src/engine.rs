@@ -5,16 +5,17 @@ use std::time::Duration;
 
 use vta_device_api::{Completion, DeviceError};
 use vta_hw_config::{Config, Scratchpad, Target};
-use vta_isa::{DeviceAddress, Instruction, PendingTokens};
+use vta_isa::{DeviceAddress, PendingTokens};
 use vta_timing::Model;
 
-use crate::control::{Control, Stream};
+use crate::control::Control;
 use crate::datapath::Datapath;
 use crate::deadline::Deadline;
 use crate::kernels::Kernels;
 use crate::plain::{self, Plain};
+use crate::stream::Stream;
 use crate::threads::{Crew, Size};
-use crate::{Memory, Mode, Options, order};
+use crate::{Memory, Mode, Options};
 
 /// A simulated VTA core. Scratchpads and unconsumed tokens last from one launch to the next; a
 /// launch that fails leaves no tokens.
@@ -25,6 +26,7 @@ pub struct Engine {
     max_steps: u64,
     model: Model,
     tokens: PendingTokens,
+    stream: Stream,
     control: Control,
     datapath: Datapath,
 }
@@ -39,6 +41,7 @@ impl Engine {
             max_steps: options.max_steps,
             model: Model::new(&config, target),
             tokens: PendingTokens::default(),
+            stream: Stream::default(),
             control: Control::new(plain, options),
             datapath: Datapath::new(plain, Kernels::named(options.kernel_set()?, &config)),
         })
@@ -52,7 +55,8 @@ impl Engine {
         memory: &mut dyn Memory,
         timeout: Duration,
     ) -> Result<Completion, DeviceError> {
-        self.launch(stream, address, None, memory, timeout)
+        self.decode(stream)?;
+        self.run_decoded(address, None, memory, timeout)
     }
 
     /// Runs `stream` until the instruction at position `last` has run, and counts no cycles.
@@ -66,7 +70,8 @@ impl Engine {
         memory: &mut dyn Memory,
         timeout: Duration,
     ) -> Result<Completion, DeviceError> {
-        self.launch(stream, DeviceAddress::default(), Some(last), memory, timeout)
+        self.decode(stream)?;
+        self.run_decoded(DeviceAddress::default(), Some(last), memory, timeout)
     }
 
     /// The values of a scratchpad's `entries`, each row by row as [`Config::element_shape`] says.
@@ -101,70 +106,66 @@ impl Engine {
         Ok(values.into_iter().map(|value| plain::wrap(value, bits)).collect())
     }
 
-    fn launch(
+    /// The first half of a launch, which is all that needs the stream's bytes.
+    pub(crate) fn decode(&mut self, stream: &[u8]) -> Result<(), DeviceError> {
+        self.model.set_tokens(std::mem::take(&mut self.tokens));
+        self.stream.decode(&self.control.codec, stream)?;
+        if self.mode != Mode::Timing && self.stream.steps > self.max_steps {
+            return Err(DeviceError::InvalidArgument(format!(
+                "the launch asks for {} GEMM and ALU steps, past the limit of {}: raise the limit \
+                 on steps, or count cycles only",
+                self.stream.steps, self.max_steps
+            )));
+        }
+        Ok(())
+    }
+
+    /// The second half, up to the instruction at `last` if one is given.
+    pub(crate) fn run_decoded(
         &mut self,
-        bytes: &[u8],
         address: DeviceAddress,
         last: Option<usize>,
         memory: &mut dyn Memory,
         timeout: Duration,
     ) -> Result<Completion, DeviceError> {
         let deadline = Deadline::after(timeout);
-        self.model.set_tokens(std::mem::take(&mut self.tokens));
-        let instructions = self.control.codec.decode_stream(bytes)?;
-        let mut size = Size::default();
-        if self.mode != Mode::Timing {
-            size.has_lanes =
-                Crew::is_worth_lanes(self.permitted_steps(&instructions)?, &self.datapath);
-        }
-        let mut schedule =
-            order::schedule(&instructions, address, &self.model, self.datapath.plain.core);
-        let stop = last.and_then(|last| schedule.order.iter().position(|&ran| ran == last));
-        if let Some(stop) = stop {
-            schedule.order.truncate(stop + 1);
-            schedule.fault = None;
-        }
+        let Engine { mode, model, stream, control, datapath, .. } = self;
+        let mut course = stream.take_course(address, model, datapath.plain.core);
+        let (order, fault) = (&course.schedule.order[..], &course.schedule.fault);
+        let stop = last.and_then(|last| order.iter().position(|&ran| ran == last));
+        let order = stop.map_or(order, |stop| &order[..=stop]);
 
-        let stream = Stream { instructions: &instructions, encoded: bytes.as_chunks().0 };
-        let Engine { model, control, datapath, .. } = self;
-        let counts = last.is_none() && schedule.fault.is_none() && self.mode != Mode::Functional;
-        if counts && self.mode == Mode::Full {
-            size.instructions = instructions.len();
-        }
+        let counts = last.is_none()
+            && fault.is_none()
+            && *mode != Mode::Functional
+            && course.cycles.is_none();
+        let size = Size {
+            instructions: if counts && *mode == Mode::Full { order.len() } else { 0 },
+            has_lanes: *mode != Mode::Timing && Crew::is_worth_lanes(stream.steps, datapath),
+        };
         let (completion, cycles) = Crew::run(
             self.threads,
             size,
-            || counts.then(|| model.cycles(&instructions, address)),
-            |crew| control.run(stream, &schedule.order, datapath, memory, crew, deadline),
+            || counts.then(|| model.cycles(&stream.instructions, address)),
+            |crew| control.run(stream, order, datapath, memory, crew, deadline),
         );
         let mut completion = completion?;
-        if let Some(fault) = schedule.fault {
-            return Err(fault.into());
+        match (stop, fault, last) {
+            (Some(_), ..) => return Ok(completion),
+            (_, Some(fault), _) => return Err(fault.clone().into()),
+            (.., Some(last)) => {
+                let count = stream.instructions.len();
+                let cause = format!(
+                    "the launch of {count} instructions ends without running one at {last}"
+                );
+                return Err(DeviceError::InvalidArgument(cause));
+            }
+            (None, None, None) => {}
         }
-        if let Some(last) = last.filter(|_| stop.is_none()) {
-            let count = instructions.len();
-            let cause =
-                format!("the launch of {count} instructions ends without running one at {last}");
-            return Err(DeviceError::InvalidArgument(cause));
-        }
-        completion.cycles = cycles.flatten().transpose()?;
-        if stop.is_none() {
-            self.tokens = schedule.tokens;
-        }
+        course.cycles = course.cycles.or(cycles.flatten().transpose()?);
+        completion.cycles = course.cycles;
+        self.tokens = course.schedule.tokens;
+        stream.course = Some(course);
         Ok(completion)
-    }
-
-    /// The stream's GEMM and ALU steps, unless they are too many.
-    fn permitted_steps(&self, stream: &[Instruction]) -> Result<u64, DeviceError> {
-        let nests = stream.iter().filter_map(Instruction::loops);
-        let steps = nests.map(|loops| loops.steps()).fold(0, u64::saturating_add);
-        if steps > self.max_steps {
-            return Err(DeviceError::InvalidArgument(format!(
-                "the launch asks for {steps} GEMM and ALU steps, past the limit of {}: raise the \
-                 limit on steps, or count cycles only",
-                self.max_steps
-            )));
-        }
-        Ok(steps)
     }
 }

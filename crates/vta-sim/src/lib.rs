@@ -42,6 +42,7 @@ mod order;
 mod plain;
 mod runs;
 mod scratchpads;
+mod stream;
 mod threads;
 
 pub use device::open;

@@ -26,6 +26,7 @@ impl MicroOps {
         MicroOps { entries: Vec::new(), wrap }
     }
 
+    #[inline]
     fn reach(&mut self, end: usize) {
         if self.entries.len() < end {
             self.entries.resize(end, Encoded::default());
@@ -49,6 +50,7 @@ impl MicroOps {
     }
 
     /// The micro-ops that the core finds at these indices.
+    #[inline]
     pub(crate) fn fetch(&mut self, range: Range<usize>) -> Cow<'_, [Encoded]> {
         self.reach(range.end.min(self.wrap));
         if range.end <= self.wrap {

@@ -64,7 +64,7 @@ impl Nest {
 #[derive(Debug, Default)]
 pub(crate) struct Nests {
     nests: Vec<Nest>,
-    /// By the instruction's bits and a hash of its micro-ops.
+    /// By the instruction's bits and its one micro-op, or a hash of several.
     known: FxHashMap<(u64, u64, u64), usize>,
     encoded: Vec<Encoded>,
     decoded: Vec<MicroOp>,
@@ -122,11 +122,14 @@ impl Nests {
         encoded: &[Encoded],
     ) -> Result<usize, String> {
         let bits = u128::from_le_bytes(*bits) & !TOKEN_BITS;
-        let key =
-            (bits as u64, (bits >> 64) as u64, FxBuildHasher.hash_one(encoded.as_flattened()));
+        let (mark, is_exact) = match encoded {
+            [only] => (u32::from_le_bytes(*only).into(), true),
+            _ => (FxBuildHasher.hash_one(encoded.as_flattened()), false),
+        };
+        let key = (bits as u64, (bits >> 64) as u64, mark);
         if let Some(&index) = self.known.get(&key) {
             let nest = &mut self.nests[index];
-            if self.encoded[nest.micro_ops.clone()] == *encoded {
+            if is_exact || self.encoded[nest.micro_ops.clone()] == *encoded {
                 nest.uses += 1;
                 return Ok(index);
             }
@@ -136,6 +139,7 @@ impl Nests {
         Ok(self.nests.len() - 1)
     }
 
+    #[inline(never)]
     fn add(
         &mut self,
         codec: &Codec,

@@ -75,7 +75,7 @@ impl Drop for Enrolled {
 }
 
 /// What decides whether a launch is worth helpers.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct Size {
     /// Instructions whose cycles are counted beside their data.
     pub(crate) instructions: usize,

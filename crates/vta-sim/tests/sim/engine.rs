@@ -124,6 +124,34 @@ fn tokens_decide_the_order_and_last_across_launches() {
 }
 
 #[test]
+fn an_engine_that_has_run_other_streams_counts_as_a_fresh_one() {
+    let [mut short, mut long] = [(); 2].map(|()| Program::new(Config::default()));
+    add_to_acc(&mut short, 0, 1);
+    (0..200).for_each(|entry| add_to_acc(&mut long, entry, 1));
+    let cycles = |engine: &mut Engine, program: &Program, address| {
+        let ran =
+            engine.run(&program.encoded(), DeviceAddress(address), &mut program.memory(), TIMEOUT);
+        ran.unwrap().cycles.unwrap()
+    };
+    let fresh = || short.engine(Core::Chisel, &Options::default());
+    let mut used = fresh();
+    for (program, address) in [(&long, 0), (&long, 0), (&long, 48), (&short, 48), (&long, 48)] {
+        assert_eq!(cycles(&mut used, program, address), cycles(&mut fresh(), program, address));
+    }
+    assert_eq!(used.entries(Scratchpad::Acc, 0..2).unwrap(), [[5; 16], [4; 16]].concat());
+
+    let mut broken = long.encoded();
+    broken[300 * 16] = 7;
+    for _ in 0..2 {
+        let ran = used.run(&broken, DeviceAddress(0), &mut long.memory(), TIMEOUT);
+        assert!(
+            matches!(&ran, Err(DeviceError::Fault(bad)) if bad.instructions == [300]),
+            "{ran:?}"
+        );
+    }
+}
+
+#[test]
 fn only_hardware_cores_stop_at_their_queue_sizes() {
     let tokens = |runs: &[(Unit, Tokens, usize)]| {
         let stream = runs

@@ -1,0 +1,73 @@
+//! The stream of the latest launch, and what follows from it without data.
+//!
+//! Programs often launch one stream again and again, and fresh pages for a long one cost as much as
+//! decoding it. So both the results and the memory stay for the next launch.
+
+use vta_hw_config::Core;
+use vta_isa::{
+    Codec, DeviceAddress, Finding, INSTRUCTION_BYTES, Instruction, PendingTokens, Schedule,
+};
+use vta_timing::Model;
+
+use crate::order;
+
+/// Instructions that are decoded at once, in memory that stays in the cache.
+const PIECE: usize = 256;
+
+#[derive(Debug, Default)]
+pub(crate) struct Stream {
+    pub(crate) encoded: Vec<[u8; INSTRUCTION_BYTES]>,
+    pub(crate) instructions: Vec<Instruction>,
+    /// GEMM and ALU steps.
+    pub(crate) steps: u64,
+    /// How it ran last.
+    pub(crate) course: Option<Course>,
+}
+
+/// How a stream runs from one address with some tokens pending.
+#[derive(Debug)]
+pub(crate) struct Course {
+    start: (DeviceAddress, PendingTokens),
+    pub(crate) schedule: Schedule,
+    /// Its cycles, once they have been counted.
+    pub(crate) cycles: Option<u64>,
+}
+
+impl Stream {
+    /// Becomes the stream of these bytes, or an empty one if an instruction is bad.
+    pub(crate) fn decode(&mut self, codec: &Codec, bytes: &[u8]) -> Result<(), Finding> {
+        if self.encoded.as_flattened() == bytes {
+            return Ok(());
+        }
+        self.encoded.clear();
+        self.instructions.clear();
+        (self.steps, self.course) = (0, None);
+        self.instructions.reserve(bytes.len() / INSTRUCTION_BYTES);
+        for (nth, piece) in bytes.chunks(PIECE * INSTRUCTION_BYTES).enumerate() {
+            let piece = codec.decode_stream(piece).map_err(|mut finding| {
+                *self = Stream::default();
+                finding.instructions.iter_mut().for_each(|position| *position += nth * PIECE);
+                finding
+            })?;
+            let steps = piece.iter().filter_map(Instruction::loops).map(|loops| loops.steps());
+            self.steps = steps.fold(self.steps, u64::saturating_add);
+            self.instructions.extend(piece);
+        }
+        self.encoded.extend_from_slice(bytes.as_chunks().0);
+        Ok(())
+    }
+
+    /// Takes its course from `address`, with the tokens that `model` holds.
+    pub(crate) fn take_course(
+        &mut self,
+        address: DeviceAddress,
+        model: &Model,
+        core: Core,
+    ) -> Course {
+        let start = (address, model.tokens());
+        self.course.take().filter(|course| course.start == start).unwrap_or_else(|| {
+            let schedule = order::schedule(&self.instructions, address, model, core);
+            Course { start, schedule, cycles: None }
+        })
+    }
+}
