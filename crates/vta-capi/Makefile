@@ -24,14 +24,17 @@ endif
 BUILT := $(TARGET_DIR)/release/libvta_capi.$(SO)
 LIBRARY ?= $(BUILT)
 
-.PHONY: library install tvm check-tvm
+.PHONY: library install tvm check-prefix check-tvm
 
 library:
 ifeq ($(LIBRARY),$(BUILT))
 	$(CARGO) build --release -p vta-capi
 endif
 
-install: library
+check-prefix:
+	@case "$(PREFIX)" in /*) ;; *) echo 'PREFIX="$(PREFIX)" must be an absolute path' >&2; exit 2;; esac
+
+install: check-prefix library
 	install -d "$(DESTDIR)$(LIBDIR)/pkgconfig" "$(DESTDIR)$(PREFIX)/include/vta"
 	install -m 755 "$(LIBRARY)" "$(DESTDIR)$(LIBDIR)/libvta_capi.$(SO)"
 	$(SET_ID) "$(DESTDIR)$(LIBDIR)/libvta_capi.$(SO)"

@@ -1,4 +1,5 @@
 /* The interface's promises beyond a sound replay: copies, signatures, threads and mistakes. */
+#define _POSIX_C_SOURCE 200809L
 #include <pthread.h>
 #include <vta/extensions.h>
 #include <vta/runtime.h>
@@ -154,6 +155,18 @@ static void mistakes(void) {
   FAILS(VTASynchronize(old, 0), "not this thread's queue");
 }
 
+static int record_hazard(void *signature) { return record_add(signature) + record_add(signature); }
+static void hazard(VTACommandHandle queue) { (void)queue, kernel_with(record_hazard); }
+
+/* With nothing allocated, a shutdown closes the device, and the settings are read again. */
+static void reopening(void) {
+  VTARuntimeShutdown();
+  setenv("VTA_TARGET", "pynq", 1);
+  REQUIRE(add(1, 1, hazard) == 0 && failed_with("hls core"));
+  VTARuntimeShutdown();
+  unsetenv("VTA_TARGET");
+}
+
 static void *short_launches(void *main_queue) {
   FAILS(VTASynchronize(main_queue, 0), "not this thread's queue");
   for (int i = 0; i < 250; i++) REQUIRE(add(i, 1, NULL) == 5 + i);
@@ -169,6 +182,7 @@ int main(void) {
   copies();
   driver();
   mistakes();
+  reopening();
   /* This fills the queue, and the other thread must not get between its two launches. */
   VTAProfilerClear();
   REQUIRE(add(1, (1 << 18) + 3, start_other) == 8 && pthread_join(other, NULL) == 0);

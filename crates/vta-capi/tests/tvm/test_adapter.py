@@ -36,7 +36,9 @@ def build_convolution(ceiling: int) -> Any:
             data, kernel, (1, 1), (1, 1, 1, 1), (1, 1), "NCHW1n16c", ENV.acc_dtype
         )
         shifted = topi.right_shift(sums, 8)
-        clipped = te.compute(DATA, lambda *at: te.min(shifted(*at), ceiling), tag=topi.tag.ELEMWISE)
+        clipped = te.compute(
+            DATA, lambda *at: te.min(shifted(*at), ceiling), tag=topi.tag.ELEMWISE
+        )
         result = topi.cast(clipped, ENV.out_dtype)
         schedule = vta.top.schedule_conv2d_packed([result])
     with vta.build_config(disabled_pass={"tir.CommonSubexprElimTIR"}):
@@ -51,16 +53,22 @@ def convolution() -> Any:
 
 def run_and_compare(function: Any, seed: int) -> None:
     random = np.random.default_rng(seed)
-    data, kernel = (random.integers(-128, 128, shape, np.int8) for shape in (DATA, KERNEL))
+    data, kernel = (
+        random.integers(-128, 128, shape, np.int8) for shape in (DATA, KERNEL)
+    )
     result = tvm.nd.empty(DATA, "int8", DEVICE)
     function(tvm.nd.array(data, DEVICE), tvm.nd.array(kernel, DEVICE), result)
 
     def unpacked(array: Any) -> Any:
-        return array.transpose(0, 4, 1, 5, 2, 3).reshape(-1, BLOCKS * 16, *array.shape[2:4])
+        return array.transpose(0, 4, 1, 5, 2, 3).reshape(
+            -1, BLOCKS * 16, *array.shape[2:4]
+        )
 
     operands = (unpacked(array).astype("int32") for array in (data, kernel))
     expected = tvm.topi.testing.conv2d_nchw_python(*operands, 1, 1).astype("int32") >> 8
-    np.testing.assert_array_equal(unpacked(result.numpy()), expected.clip(max=127).astype("int8"))
+    np.testing.assert_array_equal(
+        unpacked(result.numpy()), expected.clip(max=127).astype("int8")
+    )
 
 
 @pytest.mark.parametrize("new_session", [False, True])
@@ -76,7 +84,11 @@ def test_a_convolution_without_virtual_threads_runs_twice(
             # As an RPC server does. Upstream then forgets the pop, but not the token.
             simulator.LIBS[0].VTARuntimeShutdown()
     assert profiles[0] == profiles[1]
-    assert profiles[0]["cycle_count"] > profiles[0]["gemm_counter"] == SIDE**2 * BLOCKS**2 * 9
+    assert (
+        profiles[0]["cycle_count"]
+        > profiles[0]["gemm_counter"]
+        == SIDE**2 * BLOCKS**2 * 9
+    )
 
 
 @pytest.mark.parametrize("form", ["in memory", "kernel.o", "kernel.so"])
@@ -100,4 +112,6 @@ def test_exhausted_memory_is_an_exception() -> None:
 
 def test_copies_within_the_device() -> None:
     values = np.arange(100, dtype="int32")
-    np.testing.assert_array_equal(tvm.nd.array(values, DEVICE).copyto(DEVICE).numpy(), values)
+    np.testing.assert_array_equal(
+        tvm.nd.array(values, DEVICE).copyto(DEVICE).numpy(), values
+    )
