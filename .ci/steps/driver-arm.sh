@@ -27,11 +27,11 @@ check_board() {
         printf '%s\n' "$newest" GLIBC_2.27 | sort -V -C
     done
 
-    # The tests that are skipped compile C for the host.
+    # The tests that are skipped compile C for the host, or take minutes under emulation.
     env "CARGO_TARGET_$(tr a-z- A-Z_ <<<"$target")_RUNNER=$emulator" \
         cargo-zigbuild test --quiet --locked --target "$target.2.27" --tests \
-        -p vta-hw-config -p vta-isa -p vta-device-api -p vta-workspace -p vta-runtime \
-        -p vta-job -p vta-driver -p vta-model -- --skip libcma --skip compiled_c
+        -p vta-hw-config -p vta-isa -p vta-device-api -p vta-check -p vta-workspace -p vta-runtime \
+        -p vta-job -p vta-driver -p vta-model -- --skip libcma --skip compiled_c --skip hundred_thousand
 
     $emulator "$built/vta-run" "${jobs[@]}" "$VTA_CORPUS"/geometries/{4x8,i4w4}/job.json
     "$model" serve "$board" "$root" --config "$scratch/published.json" &

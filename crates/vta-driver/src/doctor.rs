@@ -26,6 +26,8 @@ pub struct Step {
 pub struct Diagnosis {
     /// The steps.
     pub steps: Vec<Step>,
+    /// Whether it failed by a mistake in the spec, and not by the machine.
+    pub is_usage: bool,
 }
 
 impl Diagnosis {
@@ -52,6 +54,7 @@ impl Diagnosis {
             Ok(found) => (describe(found), None),
             Err(error) => (error.cause.clone(), Some(error.remedy.clone())),
         };
+        self.is_usage = outcome.as_ref().is_err_and(|error| error.is_usage);
         self.steps.push(Step { name: name.into(), detail, remedy });
         outcome
     }

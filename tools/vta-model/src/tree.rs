@@ -9,8 +9,8 @@ use std::path::{Path, PathBuf};
 pub(crate) const CMA: Range<u64> = 0x1800_0000..0x1c00_0000;
 pub(crate) const UDMABUF: Range<u64> = 0x2000_0000..0x2400_0000;
 pub(crate) const RESERVED: Range<u64> = 0x3000_0000..0x3100_0000;
-/// DRM's offsets for mmap begin here on a 64-bit kernel.
-pub(crate) const FIRST_BUFFER_OFFSET: u64 = 1 << 32;
+/// Where zocl's offsets for mmap begin, which depends on the kernel's width.
+pub(crate) const FIRST_BUFFER_OFFSET: u64 = if usize::BITS == 64 { 1 << 32 } else { 1 << 28 };
 pub(crate) const MANAGER: &str = "sys/class/fpga_manager/fpga0";
 
 /// A board with its stock image.

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use vta_device_api::DeviceError;
-use vta_driver::{Diagnosis, ProgramOptions, System};
+use vta_driver::{Diagnosis, ProgramOptions, Step, System};
 use vta_hw_config::Config;
 
 use crate::cluster;
@@ -142,6 +142,9 @@ fn doctor(system: &System, board: &BoardArgs) -> anyhow::Result<Report> {
         let options = vta::Options::new(geometry.unwrap_or_default());
         Diagnosis::of_device(&*vta::open(&board.device, &options)?)
     };
+    if let Some(Step { detail, remedy: Some(remedy), .. }) = diagnosis.steps.last() {
+        anyhow::ensure!(!diagnosis.is_usage, "{detail}; {remedy}");
+    }
     let rows = diagnosis.steps.iter().flat_map(|step| {
         let verdict = if step.remedy.is_none() { "ok" } else { "FAILED" };
         let remedy = step.remedy.as_deref().map(|remedy| ["", "to mend it", remedy]);

@@ -29,6 +29,7 @@ fn a_machine_that_is_no_board_says_so() {
         .says("--target pynq");
     run(&["matmul/job.json", "--device", "pynq:memory=tape"]).exits(2).says("`tape`");
     run(&["doctor"]).exits(3).says("FAILED").says("no device tree");
+    run(&["doctor", "--device", "pynq:colour=red"]).exits(2).says("no option");
     run(&["doctor", "--device", "sim"]).exits(0).says("known answer");
     run(&["program", "matmul/job.json"]).exits(2).says("not a Xilinx bitstream");
     assert_eq!(run(&["devices"]).exits(0).stdout.lines().count(), 1);
