@@ -1,6 +1,7 @@
 //! Kernels against plain integer computations, the checker and the timing model.
 
 mod edges;
+mod layers;
 mod meaning;
 mod random;
 mod refusals;

@@ -4,37 +4,10 @@ use std::fs;
 use std::path::PathBuf;
 
 use vta_hw_config::{Config, Target};
-use vta_ops::{Operator, Planner, Slide, Tail, Tensor, TensorType};
+use vta_ops::{Planner, Tensor, TensorType};
 
+use crate::layers::{LAYERS, conv2d, types};
 use crate::support::{findings, open};
-
-/// The name; the input's size, channels and filters; the window and stride; and the cycles of TVM's
-/// schedule on the RTL.
-const LAYERS: [(&str, [usize; 3], [usize; 2], u64); 10] = [
-    ("c02", [56, 64, 64], [3, 1], 545_239),
-    ("c03", [56, 64, 128], [3, 2], 275_777),
-    ("c04", [56, 64, 128], [1, 2], 95_800),
-    ("c05", [28, 128, 128], [3, 1], 499_716),
-    ("c06", [28, 128, 256], [3, 2], 252_477),
-    ("c07", [28, 128, 256], [1, 2], 56_025),
-    ("c08", [14, 256, 256], [3, 1], 477_216),
-    ("c09", [14, 256, 512], [3, 2], 243_510),
-    ("c10", [14, 256, 512], [1, 2], 41_362),
-    ("c11", [7, 512, 512], [3, 1], 469_312),
-];
-
-fn conv2d([window, stride]: [usize; 2], shift: u32) -> Operator {
-    let tail = Tail::requantize(shift).with_bias().with_clip(-127, 127);
-    Operator::Conv2d { slide: Slide::uniform(stride, window / 2), groups: 1, tail }
-}
-
-fn types([size, channels, filters]: [usize; 3], window: usize) -> [TensorType; 3] {
-    [
-        TensorType::int8([1, channels, size, size]),
-        TensorType::int8([filters, channels, window, window]),
-        TensorType::int32([filters]),
-    ]
-}
 
 #[test]
 fn every_layer_takes_fewer_cycles_than_with_tvm() {
@@ -43,12 +16,6 @@ fn every_layer_takes_fewer_cycles_than_with_tvm() {
         let kernel = planner
             .plan(&conv2d(window, 12), &types(shape, window[0]), &Config::default(), &tsim)
             .unwrap();
-        println!(
-            "{name} {} of {tvm}, {} instructions, {:?}",
-            kernel.cycles(),
-            kernel.instructions().len(),
-            kernel.tiling()
-        );
         assert!(kernel.cycles() < tvm, "{name} takes {}", kernel.cycles());
         assert_eq!(findings(&kernel), [""; 0], "{name}");
         total += kernel.cycles();
