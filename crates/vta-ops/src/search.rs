@@ -16,6 +16,8 @@ use crate::tiling::{Footprint, Tiling};
 
 /// The most tilings that are timed.
 const MAX_TIMED: usize = 32;
+/// A tiling is not timed if its estimate is this many times the lowest.
+const HOPELESS: f64 = 1.25;
 /// No further tiling is timed once this many instructions have been.
 const MAX_TIMED_INSTRUCTIONS: usize = 200_000;
 /// The most rows, or columns, of a window in one step.
@@ -78,6 +80,8 @@ pub(crate) fn search(
         )));
     }
     candidates.sort_by(|a, b| a.0.total_cmp(&b.0));
+    let bound = candidates.first().map_or(0.0, |(lowest, ..)| lowest * HOPELESS);
+    candidates.retain(|(estimate, ..)| *estimate <= bound);
 
     let addresses = Addresses::of(layout, config);
     let (mut best, mut spent) = (None::<Schedule>, 0);
