@@ -156,6 +156,10 @@ impl Rates {
             compute += tiles * self.accumulator.cycles(&tile);
         }
 
+        // A byte's STORE hides behind one step of the next tile, and is waited for if none is left.
+        let exposed = (problem.planes as f64 - depth).max(0.0);
+        compute += tiles * exposed * self.store.cycles(&tile);
+
         // With one slot, a transfer and the computation take turns.
         let mut busy = [0.0; 3];
         for (slots, cycles, unit) in [
