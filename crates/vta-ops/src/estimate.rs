@@ -52,8 +52,7 @@ pub(crate) struct Rates {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Estimate {
     pub(crate) cycles: f64,
-    /// It takes at least as many commands.
-    pub(crate) steps: f64,
+    pub(crate) commands: f64,
 }
 
 impl Rates {
@@ -174,7 +173,9 @@ impl Rates {
         let busiest = busy.into_iter().fold(0.0, f64::max);
         // The units share a bus and do not keep perfect step, so spare time is worth a little.
         let friction = 0.01 * (inputs + weights);
-        Estimate { cycles: input + weight + busiest + store + friction, steps }
+        let commands =
+            input_loads + weight_loads + steps * calls(problem, tiling) + tiles * (passes + 1.0);
+        Estimate { cycles: input + weight + busiest + store + friction, commands }
     }
 
     /// The compute unit's cycles for all `steps` of all tiles, with their micro-op loads.
@@ -189,17 +190,11 @@ impl Rates {
         let taps = (tiling.taps[0] * tiling.taps[1]) as f64;
         let mut extents =
             [tiling.inputs, tiling.groups, tiling.outputs, tiling.rows, tiling.columns];
-        let distinct: usize = extents[1..].iter().product();
         extents.sort_unstable();
         let micro_ops = taps * extents[..3].iter().product::<usize>() as f64;
-        // Taps that meet padding have shorter loops, and so instructions of their own.
-        let is_padded = |axis: &Axis| axis.before > 0;
-        let padded_axes =
-            [problem.rows, problem.columns].iter().filter(|axis| is_padded(axis)).count();
-        let calls =
-            if distinct < 3 { taps * tiling.inputs as f64 } else { (1 + padded_axes) as f64 };
+        let calls = calls(problem, tiling);
         let edges = |axis: &Axis, size: usize| match axis.output.div_ceil(size) {
-            tiles if is_padded(axis) => tiles.min(3),
+            tiles if axis.before > 0 => tiles.min(3),
             _ => 1 + usize::from(!axis.output.is_multiple_of(size)),
         };
         let slots = if loads.iter().all(|&loads| loads == steps) { 2 } else { 1 } * fit.tiles.count;
@@ -220,4 +215,14 @@ impl Rates {
             + steps * calls * self.instruction
             + kernel_loads * (calls * self.micro_op.fixed + micro_ops * self.micro_op.per_element)
     }
+}
+
+/// The instructions in one step of a reduction.
+fn calls(problem: &Problem, tiling: &Tiling) -> f64 {
+    // So few results leave nothing to put between two updates of one.
+    if tiling.groups * tiling.outputs * tiling.rows * tiling.columns < 3 {
+        return (tiling.inputs * tiling.taps[0] * tiling.taps[1]) as f64;
+    }
+    // Taps that meet padding have shorter loops, and so instructions of their own.
+    1.0 + [problem.rows, problem.columns].iter().filter(|axis| axis.before > 0).count() as f64
 }

@@ -238,6 +238,9 @@ pub(crate) fn arrange(
     let line = [1, (images * view.pixels()).div_ceil(batch)].map(Axis::pointwise);
     let (images, [rows, columns]) =
         if is_flat { (1, line) } else { (images.div_ceil(batch), view.axes) };
+    // A pool has no weights to tell its groups apart, so one tile may hold several small images.
+    let (images, groups) =
+        if operator.tail().is_none() { (1, images * groups) } else { (images, groups) };
     let problem = Problem {
         reduction,
         images,

@@ -16,7 +16,7 @@ use crate::tiling::{Footprint, Tiling};
 
 /// The most tilings that are timed.
 const MAX_TIMED: usize = 32;
-/// A tiling is not timed if its estimate is this many times the lowest.
+/// A tiling is not timed if its estimate is this many times that of one that was.
 const HOPELESS: f64 = 1.25;
 /// No further tiling is timed once this many instructions have been.
 const MAX_TIMED_INSTRUCTIONS: usize = 200_000;
@@ -65,40 +65,41 @@ pub(crate) fn search(
 ) -> Result<Schedule, OpError> {
     let rates = Rates::of(config, target);
     let mut candidates = Vec::new();
-    let mut any_fits = false;
     each_fitting(problem, config, |tiling, footprint| {
-        let estimate = rates.estimate(problem, &tiling, &footprint);
-        any_fits = true;
-        if estimate.steps <= MAX_COMMANDS as f64 {
-            candidates.push((estimate.cycles, tiling, footprint));
-        }
+        candidates.push((rates.estimate(problem, &tiling, &footprint), tiling, footprint));
     });
-    if !any_fits {
+    if candidates.is_empty() {
         return Err(OpError::Unsupported(format!(
             "the accumulators of {config} cannot hold even one element of the result beside its \
              operands; raise LOG_ACC_BUFF_SIZE"
         )));
     }
-    candidates.sort_by(|a, b| a.0.total_cmp(&b.0));
-    let bound = candidates.first().map_or(0.0, |(lowest, ..)| lowest * HOPELESS);
-    candidates.retain(|(estimate, ..)| *estimate <= bound);
+    candidates.sort_by(|a, b| a.0.cycles.total_cmp(&b.0.cycles));
 
     let addresses = Addresses::of(layout, config);
-    let (mut best, mut spent) = (None::<Schedule>, 0);
-    for (_, tiling, footprint) in candidates.into_iter().take(MAX_TIMED) {
-        let Some(program) = lower(problem, &tiling, &footprint, config) else { break };
+    let (mut best, mut timed, mut spent) = (None::<Schedule>, 0, 0);
+    let (mut most_commands, mut most_cycles) = (MAX_COMMANDS as f64, f64::INFINITY);
+    for (estimate, tiling, footprint) in candidates {
+        if timed == MAX_TIMED || spent > MAX_TIMED_INSTRUCTIONS || estimate.cycles > most_cycles {
+            break;
+        } else if estimate.commands > most_commands {
+            continue;
+        }
+        let Some(program) = lower(problem, &tiling, &footprint, config) else {
+            // Its commands were underestimated, as those of its like will be.
+            most_commands = estimate.commands / 2.0;
+            continue;
+        };
+        most_cycles = most_cycles.min(estimate.cycles * HOPELESS);
         let mut stream =
             program.stream(config, |part| Dram::Address(addresses.parts[part as usize]))?;
         stream.place_micro_ops(addresses.micro_ops)?;
         let cycles = Model::new(config, target)
             .cycles(stream.instructions(), addresses.of_instructions(&stream))
             .map_err(|finding| OpError::Unsupported(finding.message))?;
-        spent += stream.instructions().len();
+        (timed, spent) = (timed + 1, spent + stream.instructions().len());
         if best.as_ref().is_none_or(|best| cycles < best.cycles) {
             best = Some(Schedule { tiling, program, addresses, stream, cycles });
-        }
-        if spent > MAX_TIMED_INSTRUCTIONS {
-            break;
         }
     }
     best.ok_or_else(|| {
@@ -114,7 +115,7 @@ fn sizes(len: usize) -> Vec<usize> {
         (count < len).then(|| count + (1 << count.ilog2().saturating_sub(1)))
     });
     let mut sizes: Vec<_> = counts.map(|count| len.div_ceil(count)).collect();
-    // Even pieces need fewer kernels, and a divisor is seldom among the above unless it is smooth.
+    // Equal pieces need fewer kernels, and images are often a multiple of 5 or 7 pixels wide.
     sizes.extend(
         [5, 7].into_iter().filter(|&prime| len.is_multiple_of(prime)).map(|prime| len / prime),
     );

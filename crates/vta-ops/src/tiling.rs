@@ -90,11 +90,9 @@ impl Tiling {
 impl fmt::Display for Tiling {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Tiling { groups, outputs, rows, columns, inputs, taps: [height, width], .. } = *self;
-        write!(
-            f,
-            "tiles of {rows}x{columns} pixels by {} output blocks, \
-             in steps of {height}x{width} taps by {inputs} input blocks",
-            groups * outputs
-        )
+        let plural = |blocks| if blocks == 1 { "" } else { "s" };
+        let outputs = groups * outputs;
+        write!(f, "tiles of {rows}x{columns} pixels by {outputs} output block{}", plural(outputs))?;
+        write!(f, ", in steps of {height}x{width} taps by {inputs} input block{}", plural(inputs))
     }
 }

@@ -1,8 +1,8 @@
 //! Shapes and geometries at the limits of the instructions' fields and the scratchpads.
 
 use fastrand::Rng;
-use vta_hw_config::Config;
-use vta_ops::{Operator, Slide, Tail, TensorType};
+use vta_hw_config::{Config, Target};
+use vta_ops::{Operator, Planner, Slide, Tail, TensorType};
 
 use crate::support::{assert_runs_everywhere, geometry, random_tensor};
 
@@ -47,4 +47,13 @@ fn windows_larger_than_the_scratchpads() {
 fn a_first_layer_of_three_channels() {
     let conv2d = Operator::Conv2d { slide: Slide::uniform(2, 3), groups: 1, tail: Tail::sums() };
     assert_runs(conv2d, &[&[1, 3, 20, 20], &[32, 3, 7, 7]], Config::default());
+}
+
+#[test]
+fn a_product_too_large_for_the_finest_tilings_gets_a_coarser_one() {
+    let types = [[8192, 8192]; 2].map(TensorType::int8);
+    let operator = Operator::Matmul { tail: Tail::requantize(14) };
+    let kernel = Planner::new().plan(&operator, &types, &Config::default(), &Target::default());
+    let products = 8192 * 512 * 512;
+    assert!((products..products / 100 * 103).contains(&kernel.unwrap().cycles()));
 }

@@ -3,7 +3,7 @@
 use vta_hw_config::{Config, Target};
 use vta_ops::{Operator, Planner, Role, Slide, Tail, Tensor, TensorType};
 
-use crate::support::{geometry, open};
+use crate::support::{findings, geometry, open};
 
 fn refusal(operator: Operator, operands: &[TensorType], config: Config, target: &str) -> String {
     let target = Target::preset(target).unwrap();
@@ -56,6 +56,16 @@ fn geometries_that_do_not_suit_the_operator() {
     let large = [TensorType::int8([1 << 22])];
     let scalar = geometry([0, 0, 0], [0; 4]);
     assert_says(refusal(Operator::relu(), &large, scalar, "sim"), "commands on 1x1");
+}
+
+#[test]
+fn a_kernel_that_the_hls_core_would_misread_is_kept_from_it() {
+    let (deep, tsim) = (geometry([0, 4, 4], [4, 4, 4, 5]), Target::preset("tsim").unwrap());
+    let (operator, types) =
+        (Operator::Matmul { tail: Tail::sums() }, [[32, 32]; 2].map(TensorType::int8));
+    let kernel = Planner::new().plan(&operator, &types, &deep, &tsim).unwrap();
+    assert_says(findings(&kernel).concat(), "ACC is deeper than INP");
+    assert_says(kernel.load(&open(deep, "pynq"), &[]).unwrap_err(), "the hls core misreads");
 }
 
 #[test]
