@@ -38,6 +38,28 @@ struct Plan {
 pub struct Kernel(Arc<Plan>);
 
 /// A kernel on a device that holds some of its operands.
+///
+/// ```
+/// use vta_ops::{Operator, Planner, Role, Slide, Tail, Tensor};
+///
+/// let device = vta_sim::open(Default::default(), Default::default(), Default::default())?;
+/// let image = Tensor::new([1, 3, 8, 8], vec![1i8; 192])?;
+/// let weights = Tensor::new([16, 3, 3, 3], vec![2i8; 432])?;
+/// let tail = Tail::requantize(1).with_relu();
+/// let conv = Operator::Conv2d { slide: Slide::uniform(1, 1), groups: 1, tail };
+///
+/// // Once.
+/// let planner = Planner::new();
+/// let output = planner.run(&device, &conv, &[&image, &weights])?;
+///
+/// // Many times, with the weights packed and uploaded once.
+/// let types = [&image, &weights].map(|tensor| tensor.tensor_type().clone());
+/// let attributes = device.attributes();
+/// let kernel = planner.plan(&conv, &types, &attributes.config, &attributes.target)?;
+/// let layer = kernel.load(&device, &[(Role::Weights, &weights)])?;
+/// assert_eq!(layer.run(&[&image])?.tensor, output.tensor);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct LoadedKernel {
     kernel: Kernel,
