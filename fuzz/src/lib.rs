@@ -39,7 +39,7 @@ pub fn exercise(job: &Job) {
     if is_small(job) {
         let target = job.target().and_then(|name| Target::preset(name).ok()).unwrap_or_default();
         job.check(target.core).iter().for_each(|finding| drop(finding.to_string()));
-        drop((job.disassemble(), job.converted(job.config().encoding().other())));
+        drop((job.disassemble().to_string(), job.converted(job.config().encoding().other())));
         drop(simulate(job, &target, Mode::Full, None));
     }
 }

@@ -132,7 +132,7 @@ impl Job {
     /// The most buffers, and the most launches.
     pub const MAX_BUFFERS: usize = 100_000;
     /// The most instructions in all of a job's streams.
-    pub const MAX_INSTRUCTIONS: usize = 1 << 24;
+    pub const MAX_INSTRUCTIONS: usize = 1 << 22;
 
     /// A job that launches the buffers named in `launch`.
     pub fn new(

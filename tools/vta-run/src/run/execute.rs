@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::Context;
 use vta_device_api::{Attributes, DeviceError, DeviceKind};
 use vta_hw_config::{Core, Target};
-use vta_isa::{Finding, Severity};
+use vta_isa::{Counters, Finding, Severity};
 use vta_job::{Job, Outcome, RunError, RunOptions};
 
 use super::RunArgs;
@@ -88,7 +88,7 @@ fn complete(job: &Job, args: &RunArgs, executed: &mut Executed) -> anyhow::Resul
         None => (attributes.kind == DeviceKind::Board).then_some(host_seconds),
     };
     report.host_seconds = Some(host_seconds);
-    report.counters = outcome.counters;
+    report.counters = Some(outcome.counters.map_or_else(|| count_work(job), Ok)?);
     add_findings(report, std::mem::take(&mut outcome.findings));
     if args.device.mode != ModeFlag::Timing {
         let mismatch_of = |name: &str| {
@@ -168,6 +168,16 @@ fn run_on(
     run.timeout = args.device.timeout;
     run.read_results = args.device.mode != ModeFlag::Timing;
     Ok((attributes.clone(), job.run_with(&*device, &run)?))
+}
+
+/// The counters follow from the instructions, so a device need not have any.
+fn count_work(job: &Job) -> Result<Counters, Finding> {
+    let mut counters = Counters::default();
+    job.streams()?
+        .iter()
+        .flatten()
+        .for_each(|instruction| counters.count(instruction, job.config()));
+    Ok(counters)
 }
 
 fn is_error(finding: &Finding) -> bool {
