@@ -1,5 +1,4 @@
 //! Flags that several commands share.
-#![allow(dead_code)]
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;

@@ -12,6 +12,7 @@ mod output;
 mod run;
 mod status;
 mod streams;
+mod table;
 mod timing;
 
 use std::process::ExitCode;

@@ -1,5 +1,4 @@
 //! Standard output and error. Unlike `println!`, these do not panic on a closed pipe.
-#![allow(dead_code)]
 
 use std::fmt::Display;
 use std::io::{self, ErrorKind, Write};

@@ -4,7 +4,6 @@ mod plan;
 mod report;
 mod requests;
 mod run;
-mod table;
 mod tensors;
 mod trace;
 

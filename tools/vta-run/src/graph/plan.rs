@@ -10,11 +10,11 @@ use vta_profile::Seconds;
 use vta_sharding::{Error, Graph, Predictor, Strategy};
 use vta_workers::Link;
 
-use super::table::table;
 use super::{in_file, unit_of_work};
 use crate::flags::{ConfigFlag, TargetFlag};
 use crate::output;
 use crate::status::Status;
+use crate::table::table;
 
 pub(super) const EXAMPLES: &str = "\
 Examples:

@@ -7,8 +7,8 @@ use vta_profile::Seconds;
 use vta_sharding::{Graph, Prediction, Predictor, Program, Step, Tensor};
 
 use super::run::Outcome;
-use super::table::table;
 use super::unit_of_work;
+use crate::table::table;
 
 /// The most rows of an output whose largest value is pointed out.
 const SHOWN_ROWS: usize = 16;

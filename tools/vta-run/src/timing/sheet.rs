@@ -66,7 +66,7 @@ impl Sheet<'_> {
     pub(super) fn table(&self) -> String {
         let heads = ["job", "target"].iter().chain(&self.parameters);
         let heads = heads.chain(&["cycles", "time", "GOPS", "GEMM use", "accuracy"]);
-        let mut lines = vec![(Vec::from_iter(heads.map(|&head| head.to_owned())), "")];
+        let mut lines = vec![Vec::from_iter(heads.map(|&head| head.to_owned()))];
         for row in &self.rows {
             let mut cells = vec![row.job.to_owned(), row.target.to_owned()];
             cells.extend(row.values.iter().map(|value| value.to_string()));
@@ -79,27 +79,11 @@ impl Sheet<'_> {
                     figures.accuracy.to_string(),
                 ]
             }));
-            lines.push((cells, row.figures.as_ref().err().map_or("", String::as_str)));
+            cells.extend(row.figures.clone().err());
+            lines.push(cells);
         }
-        let mut widths = vec![0; lines[0].0.len()];
-        for (cells, _) in &lines {
-            for (width, cell) in widths.iter_mut().zip(cells) {
-                *width = cell.chars().count().max(*width);
-            }
-        }
-        let text_columns = [0, 1, widths.len() - 1];
-        let aligned = lines.iter().map(|(cells, error)| {
-            let padded = cells.iter().zip(&widths).enumerate().map(|(column, (cell, &width))| {
-                let gap = " ".repeat(width - cell.chars().count());
-                if text_columns.contains(&column) {
-                    format!("{cell}{gap}  ")
-                } else {
-                    format!("{gap}{cell}  ")
-                }
-            });
-            (padded.collect::<String>() + error).trim_end().to_owned()
-        });
-        aligned.collect::<Vec<_>>().join("\n")
+        let last = lines[0].len() - 1;
+        crate::table::aligned(&lines, |column| (2..last).contains(&column))
     }
 }
 
