@@ -4,6 +4,7 @@ mod bench;
 mod boards;
 mod cluster;
 mod graph;
+mod manual;
 mod ops;
 mod run;
 mod streams;

@@ -1,5 +1,4 @@
 //! Starts the binary and looks at what it said.
-#![allow(dead_code)]
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
