@@ -78,6 +78,8 @@ static SETS: &[&KernelSet] = &[
     &x86::AVX_VNNI,
     #[cfg(target_arch = "x86_64")]
     &x86::AVX2,
+    #[cfg(target_arch = "x86_64")]
+    &x86::SSE2,
     #[cfg(all(target_arch = "aarch64", target_endian = "little"))]
     &arm::SDOT,
     #[cfg(all(target_arch = "aarch64", target_endian = "little"))]

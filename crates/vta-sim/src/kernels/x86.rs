@@ -1,10 +1,10 @@
-//! Kernels for AVX2, AVX-VNNI and AVX-512 VNNI.
+//! Kernels for SSE2, AVX2, AVX-VNNI and AVX-512 VNNI.
 
 use std::arch::x86_64::*;
 
 use super::gemm::{GemmKernel, gemm_kernel};
 use super::lanes::{Lanes, lanes};
-use super::{KernelSet, VectorLoops, vector_loops};
+use super::{KernelSet, VectorLoops, portable, vector_loops};
 
 pub(super) static AVX512_VNNI: KernelSet = KernelSet {
     name: "avx512-vnni",
@@ -31,6 +31,14 @@ pub(super) static AVX2: KernelSet = KernelSet {
     loops: &AVX2_LOOPS,
 };
 
+/// For virtual machines and emulators that offer only the baseline.
+pub(super) static SSE2: KernelSet = KernelSet {
+    name: "sse2",
+    is_supported: || true,
+    gemm: &[&BASELINE_PAIRS],
+    loops: &portable::LOOPS,
+};
+
 static AVX512_LOOPS: VectorLoops = vector_loops!("avx512bw,avx512vl");
 static AVX2_LOOPS: VectorLoops = vector_loops!("avx2");
 
@@ -46,6 +54,19 @@ static NARROW_PAIRS: GemmKernel =
     gemm_kernel!(Pairs, rows: 8, vectors: 1, pack_bytes: None, features: "avx2");
 static SINGLES: GemmKernel =
     gemm_kernel!(Singles, rows: 8, vectors: 1, pack_bytes: None, features: "avx2");
+
+static BASELINE_PAIRS: GemmKernel =
+    gemm_kernel!(BaselinePairs, rows: 4, vectors: 2, pack_bytes: None);
+
+lanes! {
+    BaselinePairs: 4 x 2 in __m128i, sums in __m128i, unsigned: false;
+    load(from) _mm_loadu_si128(from.cast());
+    splat(word) _mm_set1_epi32(word);
+    zero() _mm_setzero_si128();
+    dot(sums, inp, wgt) _mm_add_epi32(sums, _mm_madd_epi16(inp, wgt));
+    subtract(left, right) _mm_sub_epi32(left, right);
+    add_to(acc, sums) _mm_storeu_si128(acc.cast(), _mm_add_epi32(Self::load(acc), sums));
+}
 
 // `vpdpbusd` takes its first operand as unsigned. It neither saturates nor rounds.
 lanes! {
