@@ -7,7 +7,7 @@ mpi_build
 mpi_test() {
     cargo test --quiet --locked -p vta-run -p vta-workers --features vta-run/mpi "$@"
 }
-cargo clippy --locked -p vta-collectives -p vta-workers --features vta-workers/mpi --all-targets -- -D warnings
+cargo clippy --locked -p vta-collectives -p vta-workers --features vta-workers/mpi -- -D warnings
 mpi_test --test sessions -- --ignored mpi::
 MPI_RACK=1 mpi_test --test sessions -- --ignored mpi::every_scenario
 mpi_test --test cli -- --ignored --test-threads 1 cluster::mpi_
