@@ -22,6 +22,8 @@ pub struct Statistics {
 pub(crate) struct Blocks {
     /// By length.
     free: Vec<Buffer>,
+    /// The most bytes in use just after an allocation.
+    most_needed: usize,
     pub(crate) cap: Option<usize>,
     pub(crate) statistics: Statistics,
 }
@@ -50,8 +52,12 @@ impl Blocks {
     pub(crate) fn make_room(&mut self, len: usize) -> bool {
         let needed = self.statistics.used_bytes.saturating_add(len);
         let Some(spare) = self.cap.unwrap_or(usize::MAX).checked_sub(needed) else { return false };
-        // The new block replaces a smaller one, or growing requests would leave a trail of them.
-        if let Some(outgrown) = self.first_of_at_least(len).checked_sub(1) {
+        // Growing requests must not leave a trail of smaller blocks. But giving one up for each new
+        // block would have a program that repeats itself allocate it again, round after round.
+        let allowance = self.most_needed.max(needed).saturating_mul(2) - needed;
+        while self.statistics.free_bytes > allowance
+            && let Some(outgrown) = self.first_of_at_least(len).checked_sub(1)
+        {
             self.remove(outgrown);
         }
         self.trim_to(spare);
@@ -62,6 +68,7 @@ impl Blocks {
         let statistics = &mut self.statistics;
         statistics.used_bytes += len;
         statistics.device_allocations += 1;
+        self.most_needed = self.most_needed.max(statistics.used_bytes);
         let held = statistics.used_bytes + statistics.free_bytes;
         statistics.peak_bytes = statistics.peak_bytes.max(held);
     }

@@ -78,8 +78,8 @@ proptest! {
             }
             pool.statistics().device_allocations
         };
-        let allocations: Vec<u64> = (0..12).map(|_| round()).collect();
-        prop_assert_eq!(allocations[7], allocations[11]);
+        let allocations: Vec<u64> = (0..8).map(|_| round()).collect();
+        prop_assert_eq!(allocations[3], allocations[7]);
     }
 }
 
@@ -91,6 +91,23 @@ fn the_smallest_block_that_fits_is_reused() {
     let again = [2 * PAGE + 1, 1, 1].map(|size| pool.acquire(size).unwrap());
     assert_eq!(again.map(|each| each.address()), [addresses[2], addresses[1], addresses[0]]);
     assert_eq!((pool.statistics().reuses, pool.statistics().device_allocations), (3, 3));
+}
+
+#[test]
+fn growing_requests_leave_no_trail() {
+    let pool = Pool::new(device(4096));
+    (1..=50).for_each(|pages| drop(pool.acquire(pages * PAGE).unwrap()));
+    assert!(pool.statistics().peak_bytes <= 2 * 50 * PAGE);
+}
+
+#[test]
+fn small_blocks_are_kept_when_large_ones_are_added() {
+    let pool = Pool::new(device(4096));
+    for _ in 0..3 {
+        drop([1; 12].map(|size| pool.acquire(size).unwrap()));
+        drop([4, 15, 19].map(|pages| pool.acquire(pages * PAGE).unwrap()));
+    }
+    assert_eq!(pool.statistics().device_allocations, 15);
 }
 
 #[test]
