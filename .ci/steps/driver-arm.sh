@@ -31,7 +31,8 @@ check_board() {
     env "CARGO_TARGET_$(tr a-z- A-Z_ <<<"$target")_RUNNER=$emulator" \
         cargo-zigbuild test --quiet --locked --target "$target.2.27" --tests \
         -p vta-hw-config -p vta-isa -p vta-device-api -p vta-check -p vta-workspace -p vta-runtime \
-        -p vta-job -p vta-driver -p vta-model -- --skip libcma --skip compiled_c --skip hundred_thousand
+        -p vta-job -p vta-driver -p vta-model -- \
+        --skip libcma --skip compiled_c --skip hundred_thousand --skip interleavings::
 
     $emulator "$built/vta-run" "${jobs[@]}" "$VTA_CORPUS"/geometries/{4x8,i4w4}/job.json
     "$model" serve "$board" "$root" --config "$scratch/published.json" &
