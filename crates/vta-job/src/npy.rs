@@ -1,15 +1,14 @@
 //! NumPy's `.npy` files of integers.
+//!
+//! The header is read here because the crates for it bring a parser of Python that needs a C
+//! compiler for every target that is cross-built.
 
 use std::fmt;
 use std::io::{self, Write};
 
-use npyz::{DType, Endianness, NpyHeader, Order, TypeChar};
-
-/// A plain array's header has one pair of braces and one of parentheses. The header's parser
-/// recurses, so anything deeper is refused unread.
-const MAX_BRACKETS: usize = 2;
 /// NumPy's own limit.
 const MAX_AXES: usize = 64;
+const QUOTES: [char; 2] = ['\'', '"'];
 
 /// Bytes that are no array of integers.
 #[derive(Debug, thiserror::Error)]
@@ -69,34 +68,23 @@ impl Array {
 
     /// Reads a file's bytes, in either byte order and either axis order.
     pub fn from_bytes(bytes: &[u8]) -> Result<Array, NpyError> {
-        vet_header(bytes)?;
-        let mut data = bytes;
-        let header = NpyHeader::from_reader(&mut data)
-            .map_err(|error| NpyError(format!("not a .npy file: {error}")))?;
-        let dtype = header.dtype();
-        let unsupported = || {
-            NpyError(format!(
-                "its values are {}, not integers; convert the array with astype",
-                dtype.descr()
-            ))
+        let (header, data) = split(bytes)
+            .ok_or_else(|| NpyError("not a .npy file, or its header is cut short".into()))?;
+        let unreadable = |key: &str| NpyError(format!("its header has no readable `{key}`"));
+        let descr = value_of(header, "descr").ok_or_else(|| unreadable("descr"))?;
+        let (element, is_big_endian) = element_of(descr)?;
+        let shape =
+            value_of(header, "shape").and_then(shape_of).ok_or_else(|| unreadable("shape"))?;
+        let is_column_major = match value_of(header, "fortran_order") {
+            Some(value) if value.starts_with("True") => true,
+            Some(value) if value.starts_with("False") => false,
+            _ => return Err(unreadable("fortran_order")),
         };
-        let DType::Plain(plain) = &dtype else { return Err(unsupported()) };
-        let signed = match plain.type_char() {
-            TypeChar::Int => true,
-            TypeChar::Uint => false,
-            _ => return Err(unsupported()),
-        };
-        let element = Element { signed, bytes: plain.num_bytes().ok_or_else(unsupported)? };
-        let shape = header
-            .shape()
-            .iter()
-            .map(|&extent| usize::try_from(extent).unwrap_or(usize::MAX))
-            .collect();
         let mut array = Array::new(element, shape, data.to_vec())?;
-        if plain.endianness() == Endianness::Big {
+        if is_big_endian {
             array.data.chunks_exact_mut(element.bytes).for_each(<[u8]>::reverse);
         }
-        if header.order() == Order::Fortran {
+        if is_column_major {
             array.data = array.rows_from_columns();
         }
         Ok(array)
@@ -150,28 +138,44 @@ impl Array {
     }
 }
 
-/// Refuses a header that would cost its parser unbounded memory, stack or arithmetic.
-fn vet_header(bytes: &[u8]) -> Result<(), NpyError> {
-    let header = match bytes.strip_prefix(b"\x93NUMPY") {
-        Some([1, _, low, high, rest @ ..]) => {
-            rest.get(..usize::from(u16::from_le_bytes([*low, *high])))
-        }
-        Some([_, _, low, high, 0, 0, rest @ ..]) => {
-            rest.get(..usize::from(u16::from_le_bytes([*low, *high])))
-        }
-        _ => None,
+/// The header's text and the data. Later versions have a longer length, which plain arrays never need.
+fn split(bytes: &[u8]) -> Option<(&str, &[u8])> {
+    let ([1, _, low, high, rest @ ..] | [2 | 3, _, low, high, 0, 0, rest @ ..]) =
+        bytes.strip_prefix(b"\x93NUMPY")?
+    else {
+        return None;
     };
-    let header =
-        header.ok_or_else(|| NpyError("not a .npy file, or its header is cut short".into()))?;
-    if header.iter().filter(|byte| b"([{".contains(byte)).count() > MAX_BRACKETS {
-        return Err(NpyError("it holds records, not plain integers".into()));
+    let (header, data) = rest.split_at_checked(u16::from_le_bytes([*low, *high]).into())?;
+    Some((str::from_utf8(header).ok()?, data))
+}
+
+/// The header, which is a Python dictionary, from the value of `key` on.
+fn value_of<'a>(header: &'a str, key: &str) -> Option<&'a str> {
+    let after_key = header.split_once(key)?.1.strip_prefix(QUOTES)?;
+    Some(after_key.trim_start().strip_prefix(':')?.trim_start())
+}
+
+/// The type that a value such as `'<i4'` names, and whether it is big-endian.
+fn element_of(descr: &str) -> Result<(Element, bool), NpyError> {
+    let name = descr.strip_prefix(QUOTES).and_then(|rest| rest.split(QUOTES).next());
+    let name = name.ok_or_else(|| NpyError("it holds records, not plain integers".into()))?;
+    match name.trim_start_matches(['<', '>', '|', '=']).as_bytes() {
+        [kind @ (b'i' | b'u'), size @ (b'1' | b'2' | b'4' | b'8')] => Ok((
+            Element { signed: *kind == b'i', bytes: (size - b'0').into() },
+            name.starts_with('>'),
+        )),
+        _ => Err(NpyError(format!(
+            "its values are '{}', not integers; convert the array with astype",
+            name.escape_debug()
+        ))),
     }
-    let text = String::from_utf8_lossy(header);
-    let shape = text.split(['(', ')']).nth(1).unwrap_or("");
-    let values = shape
-        .split(',')
-        .map(str::trim)
+}
+
+/// The extents of a value such as `(8, 16)`. Python 2 wrote an `L` after each.
+fn shape_of(value: &str) -> Option<Vec<usize>> {
+    let extents = value.strip_prefix('(')?.split_once(')')?.0.split_terminator(',').map(str::trim);
+    extents
         .filter(|extent| !extent.is_empty())
-        .try_fold(1, |values: u64, extent| values.checked_mul(extent.parse::<u64>().ok()?.max(1)));
-    values.map(drop).ok_or_else(|| NpyError("its shape is not a list of plain extents".into()))
+        .map(|extent| extent.trim_end_matches('L').parse().ok())
+        .collect()
 }
