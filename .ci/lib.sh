@@ -20,6 +20,12 @@ apt_install() {
         -o DPkg::Lock::Timeout=300 "${missing[@]}" >/dev/null
 }
 
+# Builds the binaries into target/debug. Any other choice of packages would change their
+# dependencies' features, and so build everything again.
+build_like_the_tests() {
+    cargo test --quiet --locked --workspace --no-run "$@"
+}
+
 # Installs Python packages for $CI_PYTHON.
 pip_install() {
     "$CI_PYTHON" -m pip install -q --disable-pip-version-check "$@"

@@ -7,7 +7,7 @@ export MPI_VTA_RUN=$PWD/target/mpi/vta-run
 # Installs Open MPI, and leaves a debug build of vta-run with the mpi feature in $MPI_VTA_RUN.
 mpi_build() {
     apt_install openmpi-bin libopenmpi-dev libclang-dev iproute2
-    cargo build --locked -p vta-run --features mpi
+    build_like_the_tests --features vta-run/mpi --test cli --test sessions
     install -D target/debug/vta-run "$MPI_VTA_RUN"
 }
 

@@ -3,9 +3,8 @@
 source .ci/mpi.sh
 mpi_build
 
-# One selection of packages and features, so that all of this shares one build.
 mpi_test() {
-    cargo test --quiet --locked -p vta-run -p vta-workers --features vta-run/mpi "$@"
+    cargo test --quiet --locked --workspace --features vta-run/mpi "$@"
 }
 cargo clippy --locked -p vta-collectives -p vta-workers --features vta-workers/mpi -- -D warnings
 mpi_test --test sessions -- --ignored mpi::

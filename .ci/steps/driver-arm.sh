@@ -5,7 +5,7 @@
 apt_install qemu-user libc6-armhf-cross libc6-arm64-cross binutils
 pip_install cargo-zigbuild==0.24.1 ziglang==0.15.2
 cross_cargo --version
-cargo build --quiet --locked -p vta-model
+build_like_the_tests
 model=${CARGO_TARGET_DIR:-target}/debug/vta-model
 
 export PATH=$CROSS_RUST/bin:$CI_TOOLS/python/bin:$PATH CARGO_TARGET_DIR=target/cross CARGO_INCREMENTAL=0

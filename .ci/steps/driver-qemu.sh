@@ -18,7 +18,7 @@ if [ ! -e "$machine/complete" ]; then
     rm -r "$machine/packages"
     touch "$machine/complete"
 fi
-cargo build --quiet --locked -p vta-model
+build_like_the_tests
 
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
