@@ -8,7 +8,10 @@ use serde_json::Value;
 
 /// The row of each folder in the page's table, counted from the top.
 fn rows(page: &str) -> BTreeMap<&str, usize> {
-    let cells = page.lines().filter_map(|line| line.strip_prefix("| `")?.split('|').next());
+    let cells = page
+        .lines()
+        .take_while(|line| *line != "## Rules")
+        .filter_map(|line| line.strip_prefix("| `")?.split('|').next());
     cells
         .enumerate()
         .flat_map(|(row, cell)| {
