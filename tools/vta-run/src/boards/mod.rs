@@ -156,12 +156,5 @@ fn doctor(system: &System, board: &BoardArgs) -> anyhow::Result<Report> {
 }
 
 fn columns<'a, const N: usize>(rows: impl IntoIterator<Item = [&'a str; N]>) -> String {
-    let rows: Vec<[&str; N]> = rows.into_iter().collect();
-    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();
-    let widths: [usize; N] = std::array::from_fn(|column| width(column).unwrap_or(0) + 2);
-    let line = |row: &[&str; N]| {
-        let cells = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}"));
-        cells.collect::<String>().trim_end().to_owned()
-    };
-    rows.iter().map(line).collect::<Vec<_>>().join("\n")
+    crate::table::aligned(&Vec::from_iter(rows), |_| false)
 }

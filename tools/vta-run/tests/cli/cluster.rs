@@ -23,12 +23,7 @@ fn mpirun(folder: &Path, ranks: usize, rack: bool, arguments: &[&str]) -> Ran {
         .args(arguments)
         .output()
         .unwrap();
-    let text = |bytes| String::from_utf8(bytes).unwrap();
-    Ran {
-        status: output.status.code().unwrap(),
-        stdout: text(output.stdout),
-        stderr: text(output.stderr),
-    }
+    output.into()
 }
 
 /// Every file below a folder.
