@@ -34,6 +34,20 @@ struct Lane {
 }
 
 impl Lane {
+    /// Fewer ended instructions are not worth moving the others for.
+    const LEAST_FORGOTTEN: usize = 256;
+
+    /// Drops ended instructions that no later one can wait for, once they are half of the lane.
+    /// A long stream then needs no fresh pages, which would cost as much as timing it.
+    #[inline]
+    fn forget_old(&mut self, queue_entries: usize) {
+        let old = self.ended.min(self.dealt.len().saturating_sub(queue_entries));
+        if old >= Lane::LEAST_FORGOTTEN.max(self.dealt.len() / 2) {
+            self.dealt.drain(..old);
+            self.ended -= old;
+        }
+    }
+
     /// Ends the current instruction in cycle `end`.
     #[inline(always)]
     fn end(&mut self, end: u64, bus_wait: u64, tokens: &mut Tokens) {
@@ -54,6 +68,7 @@ pub(crate) struct Launch<'a> {
     tokens: Tokens,
     /// Whether compute has been dealt its FINISH, which is then the last in its lane.
     finishing: bool,
+    keeps_spans: bool,
 }
 
 impl<'a> Launch<'a> {
@@ -62,6 +77,7 @@ impl<'a> Launch<'a> {
         stream: &'a [Instruction],
         address: DeviceAddress,
         inherited: PendingTokens,
+        keeps_spans: bool,
     ) -> Launch<'a> {
         let mut channel = Channel::new(hardware.bus, &hardware.timing);
         let lane = |_| Lane { dealt: Vec::with_capacity(stream.len().min(512)), ..Lane::default() };
@@ -74,6 +90,7 @@ impl<'a> Launch<'a> {
             lanes: Unit::ALL.map(lane),
             tokens: Tokens::new(inherited),
             finishing: false,
+            keeps_spans,
         }
     }
 
@@ -106,6 +123,9 @@ impl<'a> Launch<'a> {
     }
 
     pub fn spans(&self) -> Vec<Option<Span>> {
+        if !self.keeps_spans {
+            return Vec::new();
+        }
         let mut spans = vec![None; self.stream.len()];
         for &Dealt { position, span, .. } in self.lanes.iter().flat_map(|lane| &lane.dealt) {
             spans[position] = Some(span);
@@ -149,7 +169,12 @@ impl<'a> Launch<'a> {
         self.finishing |= matches!(instruction.operation, Operation::Finish);
         let span = Span { queued: self.fetch.deal(room, &mut self.channel), ..Span::default() };
         let (pops, pushes) = (instruction.pops().collect(), instruction.pushes().collect());
-        self.lanes[instruction.unit() as usize].dealt.push(Dealt { position, pops, pushes, span });
+        let queue_entries = self.queue_entries();
+        let lane = &mut self.lanes[instruction.unit() as usize];
+        if !self.keeps_spans {
+            lane.forget_old(queue_entries);
+        }
+        lane.dealt.push(Dealt { position, pops, pushes, span });
     }
 
     /// Runs a unit until it lacks an instruction, a token or a read. False if none ended.

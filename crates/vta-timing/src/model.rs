@@ -3,9 +3,9 @@
 use vta_hw_config::{Config, Core, Target};
 use vta_isa::{DeviceAddress, Finding, Instruction, PendingTokens};
 
-use crate::Timeline;
 use crate::launch::Launch;
 use crate::work::Hardware;
+use crate::{Span, Timeline};
 
 /// One device's timing. Like the device, it keeps unconsumed tokens from launch to launch.
 #[derive(Clone, Debug)]
@@ -45,7 +45,7 @@ impl Model {
         stream: &[Instruction],
         address: DeviceAddress,
     ) -> Result<u64, Finding> {
-        self.launch(stream, address, |_| ()).map(|(cycles, ())| cycles)
+        self.launch(stream, address, false).map(|(cycles, _)| cycles)
     }
 
     /// As [`Model::cycles`], with the start and end of every instruction.
@@ -55,20 +55,20 @@ impl Model {
         address: DeviceAddress,
     ) -> Result<Timeline, Finding> {
         let inherited = self.tokens;
-        let (cycles, spans) = self.launch(stream, address, |launch| launch.spans())?;
+        let (cycles, spans) = self.launch(stream, address, true)?;
         Ok(Timeline { cycles, stream: stream.to_vec(), spans, inherited })
     }
 
-    fn launch<T>(
+    fn launch(
         &mut self,
         stream: &[Instruction],
         address: DeviceAddress,
-        keep: impl FnOnce(&Launch) -> T,
-    ) -> Result<(u64, T), Finding> {
+        keeps_spans: bool,
+    ) -> Result<(u64, Vec<Option<Span>>), Finding> {
         self.hardware.prepare(stream);
-        let mut launch = Launch::new(&self.hardware, stream, address, self.tokens);
+        let mut launch = Launch::new(&self.hardware, stream, address, self.tokens, keeps_spans);
         let cycles = launch.run(self.queues_overflow)?;
         self.tokens = launch.tokens_left();
-        Ok((cycles, keep(&launch)))
+        Ok((cycles, launch.spans()))
     }
 }

@@ -165,3 +165,23 @@ fn a_leaked_token_lets_the_next_launch_finish_early() {
     assert_eq!(model.tokens()[TokenQueue::StoreToCompute], 1);
     assert!(model.cycles(&[store, store, finish], ADDRESS).unwrap() < 50);
 }
+
+#[test]
+fn counting_alone_agrees_with_the_timeline_when_queues_fill_again_and_again() {
+    let mut random = Rng::with_seed(7);
+    let transfer = |memory, x_size| Transfer { memory, x_size, y_size: 1, ..Transfer::default() };
+    let mut stream = Vec::new();
+    for _ in 0..12 {
+        let operation = match random.u8(..3) {
+            0 => Operation::Load(transfer(MemoryType::Inp, random.u32(..9))),
+            1 => Operation::Load(transfer(MemoryType::Acc, random.u32(..9))),
+            _ => Operation::Store(transfer(MemoryType::Out, random.u32(..9))),
+        };
+        stream.extend(vec![Instruction::from(operation); random.usize(600..1500)]);
+    }
+    stream.push(Operation::Finish.into());
+    for target in ["sim", "tsim", "pynq"] {
+        let timeline = model(target).timeline(&stream, ADDRESS).unwrap();
+        assert_eq!(model(target).cycles(&stream, ADDRESS), Ok(timeline.cycles));
+    }
+}
