@@ -6,20 +6,18 @@ use std::time::Instant;
 use vta_device_api::backend::{self, Allocation, Backend};
 use vta_device_api::{Attributes, Completion, Device, DeviceError, DeviceKind, Launch};
 use vta_hw_config::{Config, Encoding};
-use vta_isa::{Codec, Instruction, PendingTokens, TokenQueue, Tokens};
+use vta_isa::Codec;
 
 use crate::doctor::Diagnosis;
 use crate::error::{BoardError, Result};
 use crate::fabric::{Fabric, IdleRegisters, roll_call};
+use crate::leaks::Leaks;
 use crate::memory::Pool;
 use crate::protocol::{Pointers, Stream};
 use crate::registers::Location;
 use crate::spec::Spec;
 use crate::state::{Lock, Record};
 use crate::{System, lock, probe};
-
-/// No design holds more tokens in one queue.
-const MAX_PENDING_TOKENS: u64 = 1024;
 
 /// Opens a board of this machine; see [`System::open`].
 pub fn open_board(spec: &str, config: Config) -> std::result::Result<Arc<dyn Device>, DeviceError> {
@@ -138,14 +136,14 @@ pub(crate) fn open(
     let mut attributes =
         Attributes::new(spec.target.name.clone(), DeviceKind::Board, config, spec.target);
     (attributes.coherent, attributes.memory_bytes) = (!pool.needs_upkeep, pool.capacity);
-    let running = Mutex::new((fabric, PendingTokens::default()));
+    let running = Mutex::new((fabric, Leaks::default()));
     let board = Board { running, pool, codec: Codec::new(&config), longest_count, _shared: shared };
     Ok(backend::into_device(attributes, board))
 }
 
 struct Board {
     /// With the tokens that our launches have left in it.
-    running: Mutex<(Fabric, PendingTokens)>,
+    running: Mutex<(Fabric, Leaks)>,
     pool: Arc<Pool>,
     codec: Codec,
     /// The seconds after which a 32-bit count of cycles may have wrapped.
@@ -168,11 +166,11 @@ impl Backend for Board {
         if count == 0 {
             return Err(DeviceError::InvalidArgument("an empty stream would never finish".into()));
         }
-        let (fabric, pending) = &mut *lock(&self.running);
+        let (fabric, leaks) = &mut *lock(&self.running);
         let stream = Stream { address, count, pointers: Pointers::default() };
         let started = Instant::now();
         let cycles = fabric.run(&stream, launch.timeout(), || {
-            count_tokens(&self.codec, &launch.stream_bytes().unwrap_or_default(), pending);
+            leaks.count(&self.codec, &launch.stream_bytes().unwrap_or_default());
         })?;
         let mut completion = Completion::default();
         completion.cycles =
@@ -181,30 +179,10 @@ impl Backend for Board {
     }
 }
 
-fn count_tokens(codec: &Codec, stream: &[u8], pending: &mut PendingTokens) {
-    let mut popped = PendingTokens::default();
-    for instruction in stream.as_chunks().0.iter().filter_map(|bytes| codec.decode(bytes).ok()) {
-        instruction.pushes().for_each(|queue| pending[queue] += 1);
-        instruction.pops().for_each(|queue| popped[queue] += 1);
-    }
-    for queue in TokenQueue::ALL {
-        pending[queue] = pending[queue].saturating_sub(popped[queue]);
-    }
-}
-
 impl Drop for Board {
-    /// Takes back the tokens that streams have leaked, as many of TVM's do. The fabric would keep
-    /// them for the next process, whose FINISH would then come early.
     fn drop(&mut self) {
-        let (fabric, pending) = &mut *lock(&self.running);
-        let pops = TokenQueue::ALL.into_iter().flat_map(|queue| {
-            let pop_prev = queue.pusher() < queue.popper();
-            let tokens = Tokens { pop_prev, pop_next: !pop_prev, ..Tokens::default() };
-            let count = crate::to_usize(pending[queue].min(MAX_PENDING_TOKENS));
-            std::iter::repeat_n(Instruction::token_only(queue.popper(), tokens), count)
-        });
-        if *pending != PendingTokens::default() {
-            let stream: Vec<Instruction> = pops.chain(roll_call()).collect();
+        let (fabric, leaks) = &mut *lock(&self.running);
+        if let Some(stream) = leaks.taking_back() {
             // A failure leaves its mark for the next process, and there is nobody else to tell.
             fabric.run_own(self.codec.config(), &stream, Pointers::default()).ok();
         }

@@ -27,6 +27,7 @@ mod error;
 mod fabric;
 pub mod kernel;
 mod known_answer;
+mod leaks;
 mod library;
 mod mapping;
 mod memory;

@@ -10,13 +10,15 @@ use std::ptr::NonNull;
 use std::sync::mpsc::{self, RecvTimeoutError, TryRecvError};
 use std::sync::{Arc, Mutex};
 use std::thread;
+use std::time::Duration;
 
 use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_LOCAL, RTLD_NOW};
 use vta_device_api::backend::{self, Allocation, Backend};
 use vta_device_api::{Attributes, Completion, Device, DeviceError, DeviceKind, Launch};
 use vta_hw_config::{CacheRelation, Config, Target};
-use vta_isa::DeviceAddress;
+use vta_isa::{Codec, DeviceAddress, INSTRUCTION_BYTES};
 
+use crate::leaks::Leaks;
 use crate::lock;
 
 /// What TVM passes as `wait_cycles`. Its unit differs between libraries, so our own clock decides.
@@ -24,6 +26,8 @@ const WAIT_CYCLES: u32 = 1 << 31;
 /// The cache functions take the size as an `int`.
 const MAX_BLOCK_BYTES: usize = c_int::MAX as usize;
 const CACHED: c_int = 1;
+/// How long taking back leaked tokens may last.
+const CLOSING_TIMEOUT: Duration = Duration::from_secs(3);
 
 type CacheFunction = unsafe extern "C" fn(*mut c_void, u32, c_int);
 type CopyFunction = unsafe extern "C" fn(*mut c_void, *const c_void, usize);
@@ -59,7 +63,7 @@ pub fn open_library(
     let unavailable =
         |cause: String| DeviceError::Unavailable(format!("{}: {cause}", path.display()));
     let interface = Interface::of(path).map_err(unavailable)?;
-    let runner = Runner::start(interface).map_err(unavailable)?;
+    let runner = Runner::start(interface, Codec::new(&config)).map_err(unavailable)?;
     let name = format!("lib:{}", path.display());
     // Where the device shares the CPU's cache, invalidating discards results, or is not implemented.
     let coherent = target.board.as_ref().is_some_and(|board| board.cache == CacheRelation::Shared);
@@ -137,9 +141,9 @@ impl Interface {
     }
 }
 
-/// A call of `VTADeviceRun`. It holds the launch, so that a call that was given up keeps its memory.
+/// A call of `VTADeviceRun`. One that was given up keeps its `memory`.
 struct Call {
-    launch: Launch,
+    memory: Box<dyn Send>,
     address: u32,
     count: u32,
     status: mpsc::Sender<c_int>,
@@ -148,12 +152,14 @@ struct Call {
 /// The library's device lives on a thread of its own, which can be left behind if it hangs.
 struct Runner {
     interface: &'static Interface,
+    codec: Codec,
+    leaks: Mutex<Leaks>,
     calls: Option<mpsc::Sender<Call>>,
     thread: Option<thread::JoinHandle<()>>,
 }
 
 impl Runner {
-    fn start(interface: &'static Interface) -> Result<Runner, String> {
+    fn start(interface: &'static Interface, codec: Codec) -> Result<Runner, String> {
         let (calls, incoming) = mpsc::channel::<Call>();
         let (opened, was_opened) = mpsc::channel();
         let serve = move || {
@@ -163,12 +169,12 @@ impl Runner {
                 return;
             }
             opened.send(()).ok();
-            for Call { launch, address, count, status } in incoming {
+            for Call { memory, address, count, status } in incoming {
                 let running = lock(&interface.running);
-                // SAFETY: the handle is alive, and `launch` keeps the stream and its buffers.
+                // SAFETY: the handle is alive, and `memory` keeps the stream and its buffers.
                 let outcome =
                     unsafe { (interface.device_run)(device, address, count, WAIT_CYCLES) };
-                drop((launch, running));
+                drop((memory, running));
                 status.send(outcome).ok();
             }
             // SAFETY: the handle came from `VTADeviceAlloc` and is not used again.
@@ -178,7 +184,48 @@ impl Runner {
         let thread = thread::Builder::new().name("vta-library".into()).spawn(serve);
         let thread = thread.map_err(|error| format!("cannot start a thread: {error}"))?;
         was_opened.recv().map_err(|_| "VTADeviceAlloc gave no device")?;
-        Ok(Runner { interface, calls: Some(calls), thread: Some(thread) })
+        Ok(Runner {
+            interface,
+            codec,
+            leaks: Mutex::default(),
+            calls: Some(calls),
+            thread: Some(thread),
+        })
+    }
+
+    fn call(
+        &self,
+        memory: Box<dyn Send>,
+        (address, count): (u32, u32),
+        timeout: Duration,
+    ) -> Result<(), DeviceError> {
+        let stuck = "the library has not returned from an earlier launch; start the process again";
+        let unavailable = || DeviceError::Unavailable(stuck.into());
+        let (status, returned) = mpsc::channel();
+        let calls = self.calls.as_ref().filter(|_| !self.is_stuck()).ok_or_else(unavailable)?;
+        let call = Call { memory, address, count, status };
+        calls.send(call).map_err(|_| unavailable())?;
+        match returned.recv_timeout(timeout) {
+            Ok(0) => Ok(()),
+            Ok(status) => Err(DeviceError::Backend(format!(
+                "VTADeviceRun returned {status}: the library timed out or refused the stream"
+            ))),
+            Err(RecvTimeoutError::Timeout) => {
+                lock(&self.interface.abandoned).push(returned);
+                let detail = "the library has not returned from VTADeviceRun".into();
+                Err(DeviceError::LaunchTimedOut { timeout, detail })
+            }
+            Err(RecvTimeoutError::Disconnected) => Err(unavailable()),
+        }
+    }
+
+    fn take_back_tokens(&self) -> Option<()> {
+        let stream = lock(&self.leaks).taking_back()?;
+        let bytes = self.codec.encode_stream(&stream).ok()?;
+        let block = self.allocate(bytes.len(), INSTRUCTION_BYTES).ok()?;
+        block.write(0, &bytes).and_then(|()| block.flush(0..bytes.len())).ok()?;
+        let registers = (u32::try_from(block.address().0).ok()?, u32::try_from(stream.len()).ok()?);
+        self.call(Box::new(block), registers, CLOSING_TIMEOUT).ok()
     }
 
     fn is_stuck(&self) -> bool {
@@ -190,6 +237,8 @@ impl Runner {
 
 impl Drop for Runner {
     fn drop(&mut self) {
+        // There is nobody to tell of a failure.
+        self.take_back_tokens();
         self.calls = None;
         if let Some(thread) = self.thread.take().filter(|_| !self.is_stuck()) {
             thread.join().ok();
@@ -211,25 +260,9 @@ impl Backend for Runner {
     }
 
     fn execute(&self, launch: &Launch) -> Result<Completion, DeviceError> {
-        let stuck = "the library has not returned from an earlier launch; start the process again";
-        let unavailable = || DeviceError::Unavailable(stuck.into());
-        let (address, count) = crate::stream_registers(launch)?;
-        let (status, returned) = mpsc::channel();
-        let calls = self.calls.as_ref().filter(|_| !self.is_stuck()).ok_or_else(unavailable)?;
-        let call = Call { launch: launch.clone(), address, count, status };
-        calls.send(call).map_err(|_| unavailable())?;
-        match returned.recv_timeout(launch.timeout()) {
-            Ok(0) => Ok(Completion::default()),
-            Ok(status) => Err(DeviceError::Backend(format!(
-                "VTADeviceRun returned {status}: the library timed out or refused the stream"
-            ))),
-            Err(RecvTimeoutError::Timeout) => {
-                lock(&self.interface.abandoned).push(returned);
-                let detail = "the library has not returned from VTADeviceRun".into();
-                Err(DeviceError::LaunchTimedOut { timeout: launch.timeout(), detail })
-            }
-            Err(RecvTimeoutError::Disconnected) => Err(unavailable()),
-        }
+        self.call(Box::new(launch.clone()), crate::stream_registers(launch)?, launch.timeout())?;
+        lock(&self.leaks).count(&self.codec, &launch.stream_bytes()?);
+        Ok(Completion::default())
     }
 }
 

@@ -1,13 +1,15 @@
 /* A driver library whose pointers are handles, as tsim's are, and whose blocks are dirty and poorly
- * aligned. A launch acts on its stream's first byte: 1 fails, 2 waits until the second is set. */
+ * aligned. A launch acts on its stream's first byte: 1 fails, 2 waits until the second is set.
+ * Like fsim, it keeps tokens from one device to the next, and it gives none while any are left. */
 #include <stdint.h>
 #include <string.h>
 #include <unistd.h>
 
 static volatile unsigned char memory[1 << 20];
 static size_t used = 16;
+static int tokens;
 
-void *VTADeviceAlloc(void) { return &used; }
+void *VTADeviceAlloc(void) { return tokens ? NULL : &used; }
 void VTADeviceFree(void *device) {}
 void VTAMemFree(void *block) {}
 uint32_t VTAMemGetPhyAddr(void *block) { return (uintptr_t)block; }
@@ -29,6 +31,10 @@ void *VTAMemAlloc(size_t size, int cached) {
 #ifndef INCOMPLETE
 int VTADeviceRun(void *device, uint32_t stream, uint32_t count, uint32_t wait) {
     while (memory[stream] == 2 && !memory[stream + 1]) usleep(1000);
+    for (uint32_t nth = 0; nth < count; nth++) {
+        unsigned char header = memory[stream + 16 * nth];
+        tokens += __builtin_popcount(header & 0x60) - __builtin_popcount(header & 0x18);
+    }
     return memory[stream] == 1;
 }
 #endif

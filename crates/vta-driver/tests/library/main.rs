@@ -1,19 +1,38 @@
 //! Libraries with VTA's driver interface, played by one that is as awkward as real ones are.
 
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use vta_device_api::{Device, DeviceError, Launch};
 
-fn open(flags: &[&str]) -> Result<Arc<dyn Device>, DeviceError> {
-    let folder = tempfile::tempdir().unwrap();
-    let library = folder.path().join("libfake.so");
+fn compile(folder: &Path, flags: &[&str]) -> PathBuf {
+    let library = folder.join("libfake.so");
     let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/library/fake.c");
     let mut compiler = Command::new("cc");
     compiler.args(["-shared", "-fPIC", source]).args(flags).arg("-o").arg(&library);
     assert!(compiler.status().unwrap().success());
-    vta_driver::open_library(&library, Default::default(), Default::default())
+    library
+}
+
+fn open(flags: &[&str]) -> Result<Arc<dyn Device>, DeviceError> {
+    let folder = tempfile::tempdir().unwrap();
+    vta_driver::open_library(&compile(folder.path(), flags), Default::default(), Default::default())
+}
+
+#[test]
+fn compiled_c_gets_its_leaked_tokens_popped_before_the_next_device_opens() {
+    const STORE_THAT_PUSHES: u8 = 0b010_0001;
+    let folder = tempfile::tempdir().unwrap();
+    let library = compile(folder.path(), &[]);
+    for _ in 0..2 {
+        let device =
+            vta_driver::open_library(&library, Default::default(), Default::default()).unwrap();
+        let stream = device.allocate(16).unwrap();
+        stream.write(0, &[STORE_THAT_PUSHES]).unwrap();
+        device.run(Launch::new(&stream, 0, 1)).unwrap();
+    }
 }
 
 #[test]
