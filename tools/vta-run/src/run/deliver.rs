@@ -1,6 +1,6 @@
 //! Prints reports and writes `--out`'s files.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -115,15 +115,20 @@ impl<'a> Delivery<'a> {
 
 /// A distinct name for each job: its file's, or its folder's if the file is just `job.json`.
 fn folder_names(jobs: &[PathBuf]) -> Vec<String> {
-    let mut taken = HashSet::new();
+    let (mut taken, mut uses) = (HashSet::new(), HashMap::<String, usize>::new());
     let name_of = |path: &PathBuf| {
         let own = if path.is_dir() { path.file_name() } else { path.file_stem() };
         let named =
             own.filter(|stem| *stem != "job").or_else(|| path.parent().and_then(Path::file_name));
         let base = named.unwrap_or(OsStr::new("job")).to_string_lossy().into_owned();
-        let mut candidates =
-            std::iter::once(base.clone()).chain((2..).map(|nth: u32| format!("{base}-{nth}")));
-        candidates.find(|name| taken.insert(name.to_lowercase())).unwrap_or_default()
+        let uses = uses.entry(base.clone()).or_insert(0);
+        loop {
+            *uses += 1;
+            let name = if *uses == 1 { base.clone() } else { format!("{base}-{uses}") };
+            if taken.insert(name.to_lowercase()) {
+                return name;
+            }
+        }
     };
     jobs.iter().map(name_of).collect()
 }
