@@ -7,7 +7,7 @@ machine=$CI_TOOLS/qemu
 if [ ! -e "$machine/complete" ]; then
     rm -rf "$machine"
     mkdir -p "$machine/packages"
-    apt-get update -qq || true
+    in_turn apt apt-get update -qq || true
     kernel=$(apt-cache depends linux-image-cloud-amd64 | awk '/Depends: linux-image/ { print $2 }')
     mapfile -t libraries < <(
         apt-get -s install --no-install-recommends qemu-system-x86 | awk '/^Inst lib/ { print $2 }'
@@ -23,11 +23,10 @@ build_like_the_tests
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 guest=$scratch/root
-vta_run=${VTA_RUN:-target/release/vta-run}
 mkdir -p "$guest"/{bin,dev,proc,sys,run,modules,jobs}
 cp tools/vta-model/guest/init "$guest"
-cp "$machine/bin/busybox" "$vta_run" "$guest/bin"
-ldd "$vta_run" | grep -o '/[^ ]*' | xargs cp --parents -t "$guest"
+cp "$machine/bin/busybox" "$VTA_RUN" "$guest/bin"
+ldd "$VTA_RUN" | grep -o '/[^ ]*' | xargs cp --parents -t "$guest"
 find "$machine/lib/modules" \( -name 'vfio*.ko' -o -name 'uio*.ko' -o -name irqbypass.ko \) \
     -exec cp -t "$guest/modules" {} +
 cp -r "$VTA_CORPUS"/{resnet18/c02,resnet18/c11,operators/conv-small,geometries/hw-0.0.1} "$guest/jobs"

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Installing as users do, from a git URL and from package archives, and the build for a Mac.
+# Installing as users do, from a git URL and from package archives.
 # These builds are unoptimised and share a folder, to spare time.
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
@@ -12,12 +12,13 @@ works_elsewhere() (
     "$1" matmul --check --target pynq --report report.html
 )
 
-cargo install --quiet --locked --debug "${quickly[@]}" --config 'profile.dev.package.vta-sim.opt-level=0' \
+cargo install --quiet --locked --debug "${quickly[@]}" \
+    --config='profile.dev.package.vta-'{sim,ops,timing}'.opt-level=0' \
     --git "file://$root" --rev "$(git rev-parse HEAD)" --root "$scratch/from-git" vta-run
 works_elsewhere "$scratch/from-git/bin/vta-run"
 
 cargo package --quiet --locked --no-verify --allow-dirty --target-dir "$scratch" \
-    --workspace --exclude vta-tests --exclude vta-model
+    --workspace --exclude vta-tests --exclude vta-benches --exclude vta-model
 mkdir -p "$scratch/crates" "$scratch/.cargo"
 echo '[patch.crates-io]' >"$scratch/.cargo/config.toml"
 for archive in "$scratch"/package/*.crate; do
@@ -46,5 +47,3 @@ RUST
     cargo run --quiet "${quickly[@]}" -- "$root/tools/vta-run/starters/conv" 2>"$scratch/log" ||
         { cat "$scratch/log"; exit 1; }
 )
-
-cross_cargo check --quiet --locked --target aarch64-apple-darwin -p vta-run -p vta-capi

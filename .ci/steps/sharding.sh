@@ -18,12 +18,12 @@ photos=$("$CI_PYTHON" -c 'import sysconfig; print(sysconfig.get_path("purelib"))
 grep -q 'agrees on 2 of 2' "$work/export.txt"
 
 graph=(graph "$work/resnet18.graph" "$work/image.npy")
-target/release/vta-run "${graph[@]}" --out "$work/one"
+"$MPI_VTA_RUN" "${graph[@]}" --out "$work/one"
 for devices in 2 3 4; do
     for strategy in batch channels contracted rows pipeline; do
         flags=(--mesh "$devices" --split "$strategy")
         [ "$strategy" != pipeline ] || flags=(--stages "$devices")
-        target/release/vta-run "${graph[@]}" "${flags[@]}" --out "$work/threads-$strategy-$devices" >/dev/null
+        "$MPI_VTA_RUN" "${graph[@]}" "${flags[@]}" --out "$work/threads-$strategy-$devices" >/dev/null
         mpi_run "$devices" "$MPI_VTA_RUN" "${graph[@]}" "${flags[@]}" --out "$work/mpi-$strategy-$devices" >/dev/null
     done
 done
@@ -33,7 +33,7 @@ done
 "$CI_PYTHON" tools/export-resnet/reference.py "$work/resnet18.graph" "$work"/*/logits.npy
 
 for boards in 1 8; do
-    target/release/vta-run graph examples/resnet18.graph --mesh "$boards" --mode timing --json
+    "$MPI_VTA_RUN" graph examples/resnet18.graph --mesh "$boards" --mode timing --json
 done | "$CI_PYTHON" -c '
 import json, sys
 one, eight = (json.loads(line)["throughput"] for line in sys.stdin)

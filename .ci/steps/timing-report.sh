@@ -2,4 +2,5 @@
 # The HTML report in headless Chromium, at 600 and at 100,000 instructions.
 apt_install chromium
 pip_install playwright
-"$CI_PYTHON" crates/vta-profile/tests/browser.py target/release/vta-run
+build_like_the_tests
+"$CI_PYTHON" crates/vta-profile/tests/browser.py "$VTA_RUN"

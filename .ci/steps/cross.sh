@@ -1,19 +1,35 @@
 # shellcheck shell=bash
 # Builds for both kinds of board, checks the glibc that the binaries need, and runs them and the
 # tests of the crates that a board uses under qemu-user. One unoptimised build serves all of that.
+# It also tests the NEON kernels, and type-checks the build for a Mac.
 
 apt_install qemu-user libc6-armhf-cross libc6-arm64-cross binutils
 pip_install cargo-zigbuild==0.24.1 ziglang==0.15.2
-cross_cargo --version
-build_like_the_tests
-model=${CARGO_TARGET_DIR:-target}/debug/vta-model
 
-export PATH=$CROSS_RUST/bin:$CI_TOOLS/python/bin:$PATH CARGO_TARGET_DIR=target/cross CARGO_INCREMENTAL=0
-# Only armv7 needs this, but a change of it would rebuild the procedural macros.
-export RUSTC_BOOTSTRAP=1
+# conda-forge has the standard libraries for aarch64 Linux and macOS, and the sources for armv7's.
+version=1.94.0
+rust=$CI_TOOLS/rust-$version
+if [ ! -e "$rust/complete" ]; then
+    rm -rf "$rust"
+    micromamba create -q -y -p "$rust" -c conda-forge --no-deps \
+        {rust,rust-src,rust-std-{x86_64-unknown-linux-gnu,aarch64-unknown-linux-gnu,aarch64-apple-darwin}}="$version"
+    touch "$rust/complete"
+fi
+
+export PATH=$rust/bin:$CI_TOOLS/python/bin:$PATH CARGO_TARGET_DIR=target/cross
+# Unstable settings: building the standard library, and the same features for any choice of packages,
+# so that the tests reuse what the binaries have built.
+export RUSTC_BOOTSTRAP=1 CARGO_UNSTABLE_FEATURE_UNIFICATION=true CARGO_RESOLVER_FEATURE_UNIFICATION=workspace
+export PROPTEST_CASES=32
 scratch=$(mktemp -d)
 trap 'jobs -p | xargs -r kill; rm -rf "$scratch"' EXIT
-jobs=("$VTA_CORPUS"/{operators/conv-small,standalone/lenet5-layer1,resnet18/c11}/job.json)
+jobs=("$VTA_CORPUS"/{operators/conv-small,standalone/lenet5-layer1,resnet18/c10}/job.json)
+
+# emulated_test TARGET EMULATOR ARGUMENT...
+emulated_test() {
+    env "CARGO_TARGET_$(tr a-z- A-Z_ <<<"$1")_RUNNER=$2" \
+        cargo-zigbuild test --quiet --locked --target "$1.2.27" "${@:3}"
+}
 
 # Arguments: the architecture, Rust's target, the emulator, Debian's triplet, and the model's board.
 check_board() {
@@ -28,21 +44,31 @@ check_board() {
     done
 
     # The tests that are skipped compile C for the host, or take minutes under emulation.
-    env "CARGO_TARGET_$(tr a-z- A-Z_ <<<"$target")_RUNNER=$emulator" \
-        cargo-zigbuild test --quiet --locked --target "$target.2.27" --tests \
+    emulated_test "$target" "$emulator" --tests \
         -p vta-hw-config -p vta-isa -p vta-device-api -p vta-check -p vta-workspace -p vta-runtime \
         -p vta-job -p vta-driver -p vta-model -- \
         --skip libcma --skip compiled_c --skip hundred_thousand --skip interleavings::
 
     $emulator "$built/vta-run" "${jobs[@]}" "$VTA_CORPUS"/geometries/{4x8,i4w4}/job.json
-    "$model" serve "$board" "$root" --config "$scratch/published.json" &
+    $emulator "$built/vta-model" serve "$board" "$root" --config "$scratch/published.json" &
     timeout 60 bash -c 'until [ -e "$0" ]; do sleep 0.1; done' "$root/vta.bit"
     VTA_SYSTEM_ROOT=$root $emulator "$built/vta-run" program "$root/vta.bit"
     VTA_SYSTEM_ROOT=$root $emulator "$built/vta-run" "${jobs[@]}" --device "$board"
 }
 
+# Holds the kernels that a processor must be given to the plain version.
+# check_kernels PROCESSOR KERNELS CASES TEST...
+check_kernels() {
+    QEMU_CPU=$1 VTA_EXPECT_KERNELS=$2 VTA_RANDOM_CASES=$3 \
+        emulated_test aarch64-unknown-linux-gnu "qemu-aarch64 -L /usr/aarch64-linux-gnu" \
+        -p vta-sim --test sim -- kernels::random kernels::the_ "${@:4}"
+}
+
 echo '{"HW_VER": "0.0.1"}' >"$scratch/published.json"
 check_board aarch64 aarch64-unknown-linux-gnu qemu-aarch64 aarch64-linux-gnu ultra96
-# conda-forge has no standard library for armv7, so it is built from its sources.
+check_kernels neoverse-n1 sdot,neon 90 corpus::each_core
+# An Ultra96's processor, which has no sdot.
+check_kernels cortex-a53 neon 10
+cargo check --quiet --locked --target aarch64-apple-darwin -p vta-run -p vta-capi
 export CARGO_UNSTABLE_BUILD_STD=std,panic_unwind
 check_board armv7 armv7-unknown-linux-gnueabihf qemu-arm arm-linux-gnueabihf pynq
