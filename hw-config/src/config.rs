@@ -140,6 +140,14 @@ pub struct Config {
     pub(crate) log_inp_buff_size: u8,
     pub(crate) log_wgt_buff_size: u8,
     pub(crate) log_acc_buff_size: u8,
+    pub(crate) sizes: Sizes,
+}
+
+/// What follows from the other fields for each scratchpad. Every instruction asks for it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Sizes {
+    log_element_bytes: [u8; 5],
+    log_depths: [u8; 5],
 }
 
 impl Default for Config {
@@ -157,7 +165,9 @@ impl Default for Config {
             log_inp_buff_size: 15,
             log_wgt_buff_size: 18,
             log_acc_buff_size: 17,
+            sizes: Sizes::default(),
         }
+        .with_sizes()
     }
 }
 
@@ -211,7 +221,7 @@ impl Config {
     /// Bytes in one element: a power of two.
     #[inline]
     pub fn element_bytes(&self, scratchpad: Scratchpad) -> usize {
-        1 << self.log_element_bytes(scratchpad)
+        1 << self.sizes.log_element_bytes[scratchpad as usize]
     }
 
     /// Bytes in the largest element of any scratchpad. A buffer so aligned suits them all.
@@ -225,7 +235,7 @@ impl Config {
     /// The elements that a scratchpad holds: a power of two.
     #[inline]
     pub fn depth(&self, scratchpad: Scratchpad) -> u32 {
-        1 << self.log_depth(scratchpad)
+        1 << self.sizes.log_depths[scratchpad as usize]
     }
 
     /// Where each field of an instruction and a micro-op lies.
@@ -244,13 +254,11 @@ impl Config {
         }
     }
 
-    #[inline]
     fn log_element_bytes(&self, scratchpad: Scratchpad) -> i32 {
         let (rows, columns, bits) = self.log_shape(scratchpad);
         i32::from(rows) + i32::from(columns) + i32::from(bits) - 3
     }
 
-    #[inline]
     fn log_depth(&self, scratchpad: Scratchpad) -> i32 {
         let (size, sized) = match scratchpad {
             Scratchpad::Uop => (self.log_uop_buff_size, scratchpad),
@@ -259,6 +267,15 @@ impl Config {
             Scratchpad::Acc | Scratchpad::Out => (self.log_acc_buff_size, Scratchpad::Acc),
         };
         i32::from(size) - self.log_element_bytes(sized)
+    }
+
+    fn with_sizes(self) -> Config {
+        let each = |log: fn(&Config, Scratchpad) -> i32| {
+            Scratchpad::ALL.map(|scratchpad| u8::try_from(log(&self, scratchpad)).unwrap_or(0))
+        };
+        let (log_element_bytes, log_depths) =
+            (each(Config::log_element_bytes), each(Config::log_depth));
+        Config { sizes: Sizes { log_element_bytes, log_depths }, ..self }
     }
 
     pub(crate) fn validated(self) -> Result<Config, ConfigError> {
@@ -292,8 +309,9 @@ impl Config {
                 );
             }
         }
-        self.layout().validate()?;
-        Ok(self)
+        let config = self.with_sizes();
+        config.layout().validate()?;
+        Ok(config)
     }
 }
 

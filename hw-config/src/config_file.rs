@@ -70,6 +70,7 @@ impl ConfigFile {
             log_inp_buff_size: log("LOG_INP_BUFF_SIZE", default.log_inp_buff_size)?,
             log_wgt_buff_size: log("LOG_WGT_BUFF_SIZE", default.log_wgt_buff_size)?,
             log_acc_buff_size: log("LOG_ACC_BUFF_SIZE", default.log_acc_buff_size)?,
+            ..default
         };
         if let Some(unknown) = keys.keys().find(|key| !IGNORED_KEYS.contains(&key.as_str())) {
             let known: Vec<String> = default.to_object().into_iter().map(|(key, _)| key).collect();

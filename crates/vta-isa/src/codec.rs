@@ -18,6 +18,9 @@ const GEMM: u32 = 2;
 const FINISH: u32 = 3;
 const ALU: u32 = 4;
 
+/// The memory type and the two bases, whatever the geometry.
+const TRANSFER_FIELDS_IN_LOW_WORD: usize = 3;
+
 /// A value that does not fit its field.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{field} is {value}, which does not fit its {width} bits in encoding {encoding}")]
@@ -54,33 +57,41 @@ pub enum DecodeError {
 pub struct Codec {
     config: Config,
     layout: Layout,
-    header: Reader<5>,
     transfer: Reader<10>,
     gemm: Reader<11>,
     alu: Reader<12>,
     micro_op: Reader<3>,
 }
 
-/// The word, shift and mask of each of a record's fields. No field straddles bit 64.
+/// Where each of a record's fields lies. No field straddles bit 64, and those below it come first.
 #[derive(Clone, Debug)]
-struct Reader<const N: usize>([(bool, u8, u32); N]);
+struct Reader<const N: usize> {
+    /// Each field's offset in its word, and its mask.
+    fields: [(u32, u32); N],
+    in_low_word: usize,
+}
 
 impl<const N: usize> Reader<N> {
     fn of(fields: &[Field; N]) -> Reader<N> {
         let mask = |width| u32::MAX.checked_shr(32 - width).unwrap_or(0);
-        Reader(
-            fields.map(|Field { offset, width, .. }| {
-                (offset >= 64, (offset % 64) as u8, mask(width))
-            }),
-        )
+        Reader {
+            fields: fields.map(|Field { offset, width, .. }| (offset % 64, mask(width))),
+            in_low_word: fields.iter().take_while(|field| field.offset < 64).count(),
+        }
     }
 
     #[inline(always)]
-    #[expect(clippy::cast_possible_truncation, reason = "no field is wider than 32 bits")]
     fn unpack(&self, words: [u64; 2]) -> [u32; N] {
+        self.unpack_split(words, self.in_low_word)
+    }
+
+    /// As [`unpack`](Self::unpack), but quicker if `in_low_word` is a constant.
+    #[inline(always)]
+    #[expect(clippy::cast_possible_truncation, reason = "no field is wider than 32 bits")]
+    fn unpack_split(&self, [low, high]: [u64; 2], in_low_word: usize) -> [u32; N] {
         let mut values = [0; N];
-        for (value, &(is_high, shift, mask)) in values.iter_mut().zip(&self.0) {
-            *value = words[usize::from(is_high)].wrapping_shr(shift.into()) as u32 & mask;
+        for (nth, (value, &(shift, mask))) in values.iter_mut().zip(&self.fields).enumerate() {
+            *value = if nth < in_low_word { low } else { high }.wrapping_shr(shift) as u32 & mask;
         }
         values
     }
@@ -92,7 +103,6 @@ impl Codec {
         let layout = config.layout();
         Codec {
             config: *config,
-            header: Reader::of(&layout.header),
             transfer: Reader::of(&layout.transfer),
             gemm: Reader::of(&layout.gemm),
             alu: Reader::of(&layout.alu),
@@ -177,7 +187,7 @@ impl Codec {
     #[inline(always)]
     fn unpack_transfer(&self, words: [u64; 2]) -> Result<Transfer, DecodeError> {
         let [code, sram_base, dram_base, y_size, x_size, x_stride, top, bottom, left, right] =
-            self.transfer.unpack(words);
+            self.transfer.unpack_split(words, TRANSFER_FIELDS_IN_LOW_WORD);
         Ok(Transfer {
             memory: *MemoryType::ALL.get(code as usize).ok_or(DecodeError::MemoryType(code))?,
             sram_base: SramIndex(sram_base),
@@ -206,8 +216,10 @@ impl Codec {
     ) -> Result<T, DecodeError> {
         let bits = u128::from_le_bytes(*bytes);
         let words = [bits as u64, (bits >> 64) as u64];
-        let [opcode, flags @ ..] = self.header.unpack(words);
-        let [pop_prev, pop_next, push_prev, push_next] = flags.map(|flag| flag != 0);
+        // The header is the same in every layout.
+        let opcode = u32::from(bytes[0] & 0b111);
+        let [pop_prev, pop_next, push_prev, push_next] =
+            [3, 4, 5, 6].map(|bit| bytes[0] >> bit & 1 != 0);
         let loops = |begin, end, iter_out, iter_in| Loops {
             uop_begin: SramIndex(begin),
             uop_end: SramIndex(end),

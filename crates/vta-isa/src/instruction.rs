@@ -188,6 +188,8 @@ pub struct Alu {
 
 /// An instruction's work.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+// A tag of its own is quicker to match on than one hidden in a field's spare values.
+#[repr(u8)]
 pub enum Operation {
     /// DRAM to a scratchpad.
     Load(Transfer),

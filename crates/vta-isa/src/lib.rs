@@ -37,4 +37,4 @@ pub use instruction::{
     Transfer, Unit,
 };
 pub use memory_map::{MemoryMap, Overlap, Region};
-pub use order::{PendingTokens, Schedule, TokenQueue};
+pub use order::{PendingTokens, Schedule, TokenQueue, TokenQueues};

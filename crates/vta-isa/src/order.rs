@@ -58,31 +58,72 @@ impl fmt::Display for TokenQueue {
     }
 }
 
+/// A set of token queues, which iterates in the order of [`TokenQueue::ALL`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct TokenQueues(u8);
+
+impl TokenQueues {
+    /// The set as bits: bit `queue as u8` for each.
+    #[inline]
+    pub fn bits(self) -> u8 {
+        self.0
+    }
+
+    /// Of a unit's queues with its two neighbours, those that are `chosen`. Token bits are too
+    /// irregular to branch on.
+    #[inline]
+    fn of(queues: [Option<TokenQueue>; 2], chosen: [bool; 2]) -> TokenQueues {
+        let bit = |nth: usize| queues[nth].map_or(0, |queue| u8::from(chosen[nth]) << queue as u8);
+        TokenQueues(bit(0) | bit(1))
+    }
+}
+
+impl Iterator for TokenQueues {
+    type Item = TokenQueue;
+
+    #[inline]
+    fn next(&mut self) -> Option<TokenQueue> {
+        let lowest = (self.0 != 0).then(|| self.0.trailing_zeros() as usize)?;
+        self.0 &= self.0 - 1;
+        Some(TokenQueue::ALL[lowest % TokenQueue::ALL.len()])
+    }
+}
+
+impl Tokens {
+    /// The queues that an instruction of `unit` takes a token from.
+    #[inline]
+    pub fn pops(self, unit: Unit) -> TokenQueues {
+        let queues = match unit {
+            Unit::Load => [None, Some(TokenQueue::ComputeToLoad)],
+            Unit::Compute => [Some(TokenQueue::LoadToCompute), Some(TokenQueue::StoreToCompute)],
+            Unit::Store => [Some(TokenQueue::ComputeToStore), None],
+        };
+        TokenQueues::of(queues, [self.pop_prev, self.pop_next])
+    }
+
+    /// The queues that an instruction of `unit` gives a token to.
+    #[inline]
+    pub fn pushes(self, unit: Unit) -> TokenQueues {
+        let queues = match unit {
+            Unit::Load => [None, Some(TokenQueue::LoadToCompute)],
+            Unit::Compute => [Some(TokenQueue::ComputeToLoad), Some(TokenQueue::ComputeToStore)],
+            Unit::Store => [Some(TokenQueue::StoreToCompute), None],
+        };
+        TokenQueues::of(queues, [self.push_prev, self.push_next])
+    }
+}
+
 impl Instruction {
     /// The queues that it takes a token from.
     #[inline]
-    pub fn pops(&self) -> impl Iterator<Item = TokenQueue> + use<> {
-        let (prev, next) = match self.unit() {
-            Unit::Load => (None, Some(TokenQueue::ComputeToLoad)),
-            Unit::Compute => (Some(TokenQueue::LoadToCompute), Some(TokenQueue::StoreToCompute)),
-            Unit::Store => (Some(TokenQueue::ComputeToStore), None),
-        };
-        prev.filter(|_| self.tokens.pop_prev)
-            .into_iter()
-            .chain(next.filter(|_| self.tokens.pop_next))
+    pub fn pops(&self) -> TokenQueues {
+        self.tokens.pops(self.unit())
     }
 
     /// The queues that it gives a token to.
     #[inline]
-    pub fn pushes(&self) -> impl Iterator<Item = TokenQueue> + use<> {
-        let (prev, next) = match self.unit() {
-            Unit::Load => (None, Some(TokenQueue::LoadToCompute)),
-            Unit::Compute => (Some(TokenQueue::ComputeToLoad), Some(TokenQueue::ComputeToStore)),
-            Unit::Store => (Some(TokenQueue::StoreToCompute), None),
-        };
-        prev.filter(|_| self.tokens.push_prev)
-            .into_iter()
-            .chain(next.filter(|_| self.tokens.push_next))
+    pub fn pushes(&self) -> TokenQueues {
+        self.tokens.pushes(self.unit())
     }
 }
 
@@ -192,15 +233,13 @@ fn after_program_order(stream: &[Instruction], mut tokens: PendingTokens) -> Opt
     let mut finishes = 0;
     for instruction in stream {
         finishes += usize::from(matches!(instruction.operation, Operation::Finish));
-        let Tokens { pop_prev, pop_next, push_prev, push_next } = instruction.tokens;
-        let [load, compute, store] = Unit::ALL.map(|unit| instruction.unit() == unit);
-        // In the order of `TokenQueue::ALL`. Token bits are too irregular to branch on.
-        let pops = [compute & pop_prev, load & pop_next, store & pop_prev, compute & pop_next];
-        let pushes =
-            [load & push_next, compute & push_prev, compute & push_next, store & push_prev];
-        for (queue, pending) in tokens.0.iter_mut().enumerate() {
-            *pending = pending.checked_sub(pops[queue].into())? + u64::from(pushes[queue]);
+        if instruction.tokens == Tokens::default() {
+            continue;
         }
+        for queue in instruction.pops() {
+            tokens[queue] = tokens[queue].checked_sub(1)?;
+        }
+        instruction.pushes().for_each(|queue| tokens[queue] += 1);
     }
     (finishes == 1 && stream.last()?.operation == Operation::Finish).then_some(tokens)
 }

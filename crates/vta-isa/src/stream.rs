@@ -7,7 +7,7 @@ use crate::{
 
 impl Instruction {
     /// What makes this a `bad-instruction`, if anything does.
-    #[inline]
+    #[inline(always)]
     pub fn defect(&self) -> Option<&'static str> {
         let tokens = self.tokens;
         match (self.unit(), &self.operation) {
@@ -57,12 +57,29 @@ impl Codec {
 
     /// Decodes a stream, or gives the finding of its first bad instruction.
     pub fn decode_stream(&self, bytes: &[u8]) -> Result<Vec<Instruction>, Finding> {
+        let mut stream = Vec::new();
+        self.decode_stream_into(bytes, &mut stream).map(|()| stream)
+    }
+
+    /// As [`decode_stream`](Self::decode_stream), into memory that may have been used before.
+    pub fn decode_stream_into(
+        &self,
+        bytes: &[u8],
+        stream: &mut Vec<Instruction>,
+    ) -> Result<(), Finding> {
         let (whole, rest) = bytes.as_chunks();
-        let mut stream = vec![Instruction::from(Operation::Finish); whole.len()];
-        for (position, (slot, bytes)) in stream.iter_mut().zip(whole).enumerate() {
-            if self.decode_with(bytes, |decoded| *slot = decoded).is_err()
-                || slot.defect().is_some()
-            {
+        stream.clear();
+        stream.reserve(whole.len());
+        for (position, bytes) in whole.iter().enumerate() {
+            let is_sound = self.decode_with(
+                bytes,
+                #[inline(always)]
+                |decoded| {
+                    stream.push(decoded);
+                    decoded.defect().is_none()
+                },
+            );
+            if is_sound != Ok(true) {
                 self.decode_checked(position, bytes)?;
             }
         }
@@ -71,7 +88,7 @@ impl Codec {
                 format!("the stream ends after {} of this instruction's 16 bytes", rest.len());
             return Err(Finding::new(FindingKind::BadInstruction, [whole.len()], cause));
         }
-        Ok(stream)
+        Ok(())
     }
 
     /// Encodes a stream, or gives the position of the first instruction that does not fit.

@@ -162,11 +162,12 @@ impl Pass<'_> {
         self.meet_own(position)
     }
 
-    #[inline]
+    #[inline(always)]
     fn meet(&mut self, differences: Differences, position: usize) -> Result<(), DeviceError> {
-        if differences.is_empty() {
-            return Ok(());
-        }
+        if differences.is_empty() { Ok(()) } else { self.meet_some(differences, position) }
+    }
+
+    fn meet_some(&mut self, differences: Differences, position: usize) -> Result<(), DeviceError> {
         let core = self.control.plain.core;
         if let Some(stop) = differences.stopping(core) {
             return Err(stop

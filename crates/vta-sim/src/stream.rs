@@ -5,14 +5,11 @@
 
 use vta_hw_config::Core;
 use vta_isa::{
-    Codec, DeviceAddress, Finding, INSTRUCTION_BYTES, Instruction, PendingTokens, Schedule,
+    Codec, DeviceAddress, Finding, INSTRUCTION_BYTES, Instruction, Loops, PendingTokens, Schedule,
 };
 use vta_timing::Model;
 
 use crate::order;
-
-/// Instructions that are decoded at once, in memory that stays in the cache.
-const PIECE: usize = 256;
 
 #[derive(Debug, Default)]
 pub(crate) struct Stream {
@@ -39,20 +36,13 @@ impl Stream {
         if self.encoded.as_flattened() == bytes {
             return Ok(());
         }
+        self.course = None;
+        codec
+            .decode_stream_into(bytes, &mut self.instructions)
+            .inspect_err(|_| *self = Stream::default())?;
+        let steps = self.instructions.iter().filter_map(Instruction::loops).map(Loops::steps);
+        self.steps = steps.fold(0, u64::saturating_add);
         self.encoded.clear();
-        self.instructions.clear();
-        (self.steps, self.course) = (0, None);
-        self.instructions.reserve(bytes.len() / INSTRUCTION_BYTES);
-        for (nth, piece) in bytes.chunks(PIECE * INSTRUCTION_BYTES).enumerate() {
-            let piece = codec.decode_stream(piece).map_err(|mut finding| {
-                *self = Stream::default();
-                finding.instructions.iter_mut().for_each(|position| *position += nth * PIECE);
-                finding
-            })?;
-            let steps = piece.iter().filter_map(Instruction::loops).map(|loops| loops.steps());
-            self.steps = steps.fold(self.steps, u64::saturating_add);
-            self.instructions.extend(piece);
-        }
         self.encoded.extend_from_slice(bytes.as_chunks().0);
         Ok(())
     }

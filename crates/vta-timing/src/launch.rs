@@ -1,13 +1,14 @@
 //! One launch: fetch and the three units, coupled by queues, tokens and the read channel.
 
 use vta_isa::{
-    DeviceAddress, Finding, FindingKind, Instruction, Operation, PendingTokens, Schedule, Unit,
+    DeviceAddress, Finding, FindingKind, Instruction, Operation, PendingTokens, Schedule,
+    TokenQueues, Unit,
 };
 
 use crate::Span;
 use crate::channel::{Arrival, Channel, Reader};
 use crate::fetch::Fetch;
-use crate::tokens::{Queues, Tokens};
+use crate::tokens::Tokens;
 use crate::work::{Hardware, Work};
 
 /// From this cycle on, centuries into a launch, work takes no time so that nothing overflows.
@@ -16,8 +17,8 @@ const LAST_CYCLE: u64 = 1 << 62;
 /// An instruction in a unit's queue.
 struct Dealt {
     position: usize,
-    pops: Queues,
-    pushes: Queues,
+    pops: TokenQueues,
+    pushes: TokenQueues,
     span: Span,
 }
 
@@ -34,15 +35,12 @@ struct Lane {
 }
 
 impl Lane {
-    /// Fewer ended instructions are not worth moving the others for.
-    const LEAST_FORGOTTEN: usize = 256;
-
     /// Drops ended instructions that no later one can wait for, once they are half of the lane.
     /// A long stream then needs no fresh pages, which would cost as much as timing it.
-    #[inline]
+    #[cold]
     fn forget_old(&mut self, queue_entries: usize) {
         let old = self.ended.min(self.dealt.len().saturating_sub(queue_entries));
-        if old >= Lane::LEAST_FORGOTTEN.max(self.dealt.len() / 2) {
+        if old >= self.dealt.len() / 2 {
             self.dealt.drain(..old);
             self.ended -= old;
         }
@@ -65,6 +63,7 @@ pub(crate) struct Launch<'a> {
     fetch: Fetch,
     channel: Channel,
     lanes: [Lane; 3],
+    queue_entries: usize,
     tokens: Tokens,
     /// Whether compute has been dealt its FINISH, which is then the last in its lane.
     finishing: bool,
@@ -88,6 +87,7 @@ impl<'a> Launch<'a> {
             fetch: Fetch::launch(hardware, address, stream.len(), &mut channel),
             channel,
             lanes: Unit::ALL.map(lane),
+            queue_entries: hardware.timing.queue_entries.max(1) as usize,
             tokens: Tokens::new(inherited),
             finishing: false,
             keeps_spans,
@@ -113,7 +113,7 @@ impl<'a> Launch<'a> {
         if self.finishing && is_drained && self.fetch.is_done() {
             return Ok(self.lanes[Unit::Compute as usize].free - 1);
         }
-        let depth = (!queues_overflow).then(|| self.queue_entries());
+        let depth = (!queues_overflow).then_some(self.queue_entries);
         let fault = Schedule::of(self.stream, self.inherited, depth).fault;
         Err(fault.unwrap_or_else(|| Finding::new(FindingKind::Deadlock, [], "the launch stalls")))
     }
@@ -133,46 +133,57 @@ impl<'a> Launch<'a> {
         spans
     }
 
-    fn queue_entries(&self) -> usize {
-        self.hardware.timing.queue_entries.max(1) as usize
-    }
-
     /// Deals instructions until one has not arrived or its queue is full.
     fn deal(&mut self) {
         while let Some(position) = self.fetch.next(&mut self.channel) {
-            let unit = self.stream[position].unit();
-            if self.finishing && unit == Unit::Compute {
-                self.fetch.deal(0, &mut self.channel);
-                continue;
-            }
-            // An instruction keeps its entry in the queue until it ends.
-            let lane = &self.lanes[unit as usize];
-            let room = match lane.dealt.len().checked_sub(self.queue_entries()) {
-                None => 0,
-                Some(oldest) if oldest < lane.ended => lane.dealt[oldest].span.end + 1,
-                Some(_) => return,
+            let has_room = match self.stream[position].unit() {
+                Unit::Load => self.offer(position, Unit::Load),
+                Unit::Store => self.offer(position, Unit::Store),
+                Unit::Compute if self.finishing => {
+                    self.fetch.deal(0, &mut self.channel);
+                    true
+                }
+                Unit::Compute => self.offer(position, Unit::Compute),
             };
-            self.enqueue(position, room);
+            if !has_room {
+                return;
+            }
         }
     }
 
-    /// With every unit at rest, deals an instruction to its full queue. False if none is left.
-    fn overflow(&mut self) -> bool {
-        let Some(position) = self.fetch.next(&mut self.channel) else { return false };
-        self.enqueue(position, self.lanes.iter().map(|lane| lane.free).fold(0, u64::max));
+    /// Deals an instruction, unless its queue is full. Each unit gets a copy of this code.
+    #[inline(always)]
+    fn offer(&mut self, position: usize, unit: Unit) -> bool {
+        // An instruction keeps its entry in the queue until it ends.
+        let lane = &self.lanes[unit as usize];
+        let room = match lane.dealt.len().checked_sub(self.queue_entries) {
+            None => 0,
+            Some(oldest) if oldest < lane.ended => lane.dealt[oldest].span.end + 1,
+            Some(_) => return false,
+        };
+        self.enqueue(position, unit, room);
         true
     }
 
-    #[inline]
-    fn enqueue(&mut self, position: usize, room: u64) {
+    /// With every unit at rest, deals an instruction to its full queue. False if none is left.
+    #[cold]
+    fn overflow(&mut self) -> bool {
+        let Some(position) = self.fetch.next(&mut self.channel) else { return false };
+        let room = self.lanes.iter().map(|lane| lane.free).fold(0, u64::max);
+        self.enqueue(position, self.stream[position].unit(), room);
+        true
+    }
+
+    #[inline(always)]
+    fn enqueue(&mut self, position: usize, unit: Unit, room: u64) {
         let instruction = &self.stream[position];
-        self.finishing |= matches!(instruction.operation, Operation::Finish);
+        self.finishing |=
+            unit == Unit::Compute && matches!(instruction.operation, Operation::Finish);
         let span = Span { queued: self.fetch.deal(room, &mut self.channel), ..Span::default() };
-        let (pops, pushes) = (instruction.pops().collect(), instruction.pushes().collect());
-        let queue_entries = self.queue_entries();
-        let lane = &mut self.lanes[instruction.unit() as usize];
-        if !self.keeps_spans {
-            lane.forget_old(queue_entries);
+        let (pops, pushes) = (instruction.tokens.pops(unit), instruction.tokens.pushes(unit));
+        let lane = &mut self.lanes[unit as usize];
+        if lane.dealt.len() == lane.dealt.capacity() && !self.keeps_spans {
+            lane.forget_old(self.queue_entries);
         }
         lane.dealt.push(Dealt { position, pops, pushes, span });
     }

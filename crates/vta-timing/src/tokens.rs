@@ -2,42 +2,20 @@
 
 use std::collections::VecDeque;
 
-use vta_isa::{PendingTokens, TokenQueue};
-
-/// Some of the token queues.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Queues(u8);
-
-impl FromIterator<TokenQueue> for Queues {
-    #[inline]
-    fn from_iter<I: IntoIterator<Item = TokenQueue>>(queues: I) -> Queues {
-        Queues(queues.into_iter().fold(0, |bits, queue| bits | 1 << queue as u8))
-    }
-}
-
-impl Iterator for Queues {
-    type Item = TokenQueue;
-
-    #[inline]
-    fn next(&mut self) -> Option<TokenQueue> {
-        let queue = *TokenQueue::ALL.get(self.0.trailing_zeros() as usize)?;
-        self.0 &= self.0 - 1;
-        Some(queue)
-    }
-}
+use vta_isa::{PendingTokens, TokenQueue, TokenQueues};
 
 pub(crate) struct Tokens {
     pending: PendingTokens,
-    /// The queues in which any are pending.
-    filled: Queues,
+    /// The queues in which any are pending, as [`TokenQueues::bits`].
+    filled: u8,
     /// The cycles of those that this launch pushed. Older ones come before them.
     pushed: [VecDeque<u64>; 4],
 }
 
 impl Tokens {
     pub fn new(inherited: PendingTokens) -> Tokens {
-        let filled = TokenQueue::ALL.into_iter().filter(|&queue| inherited[queue] > 0).collect();
-        Tokens { pending: inherited, filled, pushed: Default::default() }
+        let bits = TokenQueue::ALL.map(|queue| u8::from(inherited[queue] > 0) << queue as u8);
+        Tokens { pending: inherited, filled: bits.iter().sum(), pushed: Default::default() }
     }
 
     pub fn pending(&self) -> PendingTokens {
@@ -46,8 +24,8 @@ impl Tokens {
 
     /// Takes a token from each of `queues`, if each has one, and gives the cycle of the latest.
     #[inline]
-    pub fn pop(&mut self, queues: Queues) -> Option<u64> {
-        if queues.0 & !self.filled.0 != 0 {
+    pub fn pop(&mut self, queues: TokenQueues) -> Option<u64> {
+        if queues.bits() & !self.filled != 0 {
             return None;
         }
         let mut latest = 0;
@@ -57,14 +35,14 @@ impl Tokens {
                 latest = pushed.pop_front().unwrap_or(0).max(latest);
             }
             *pending -= 1;
-            self.filled.0 &= !(u8::from(*pending == 0) << queue as u8);
+            self.filled &= !(u8::from(*pending == 0) << queue as u8);
         }
         Some(latest)
     }
 
     #[inline]
-    pub fn push(&mut self, queues: Queues, cycle: u64) {
-        self.filled.0 |= queues.0;
+    pub fn push(&mut self, queues: TokenQueues, cycle: u64) {
+        self.filled |= queues.bits();
         for queue in queues {
             self.pending[queue] = self.pending[queue].saturating_add(1);
             self.pushed[queue as usize].push_back(cycle);

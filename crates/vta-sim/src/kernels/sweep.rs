@@ -16,7 +16,7 @@ pub(crate) struct Sweep {
 
 impl Sweep {
     /// All rounds of `loops`, in order, until `visit` fails.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn try_each<E>(
         loops: &Loops,
         mut visit: impl FnMut(&Sweep) -> Result<(), E>,
@@ -25,6 +25,14 @@ impl Sweep {
         if loops.steps() <= MAX_STEPS.into() {
             return visit(&Sweep { outer: 0..outer, inner: 0..inner });
         }
+        Sweep::try_each_piece(loops, &mut visit)
+    }
+
+    fn try_each_piece<E>(
+        loops: &Loops,
+        visit: &mut dyn FnMut(&Sweep) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let (outer, inner) = (loops.iter_out as usize, loops.iter_in as usize);
         let rounds = (MAX_STEPS as usize / loops.micro_ops().len()).max(1);
         let pieces = |all: usize, most: usize| {
             (0..all).step_by(most).map(move |first| first..all.min(first + most))

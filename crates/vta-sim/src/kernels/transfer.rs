@@ -22,18 +22,27 @@ pub(super) fn keep_rounds_apart() {
 }
 
 #[inline(always)]
-fn convert<A: Pod, B: Pod>(from: &[A], into: &mut [B], function: impl Fn(A) -> B) {
-    let ((from, from_rest), (into, into_rest)) =
-        (from.as_chunks::<CHUNK>(), into.as_chunks_mut::<CHUNK>());
-    for (&from, into) in from.iter().zip(into) {
-        for (from, into) in from.into_iter().zip(into) {
+fn convert<A: Pod, B: Pod>(mut from: &[A], mut into: &mut [B], function: impl Fn(A) -> B) {
+    // Rows are short. Counted loops would spend longer on their set-up than on them.
+    while let Some((chunk, rest)) = from.split_first_chunk::<CHUNK>() {
+        let Some((made, unmade)) = into.split_first_chunk_mut::<CHUNK>() else { return };
+        for (from, into) in (*chunk).into_iter().zip(made) {
             *into = function(from);
         }
+        (from, into) = (rest, unmade);
         keep_rounds_apart();
     }
-    for (&from, into) in from_rest.iter().zip(into_rest) {
+    if !from.is_empty() {
+        convert_few(from, into, function);
+    }
+}
+
+/// For elements of less than a chunk.
+#[cold]
+#[inline(never)]
+fn convert_few<A: Pod, B: Pod>(from: &[A], into: &mut [B], function: impl Fn(A) -> B) {
+    for (&from, into) in from.iter().zip(into) {
         *into = function(from);
-        keep_rounds_apart();
     }
 }
 
