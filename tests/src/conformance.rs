@@ -165,6 +165,13 @@ fn copies(device: &Arc<dyn Device>) {
         model.copy_within(from..from + 5000, to);
     }
     assert_eq!(buffer.to_vec().unwrap(), model);
+    let mut seen = Vec::new();
+    let see = |piece: &[u8]| {
+        assert_eq!(seen.len() % 64, 0);
+        seen.extend_from_slice(piece);
+    };
+    buffer.inspect(3, 9_990, see).unwrap();
+    assert_eq!(seen, model[3..9_993]);
     for owner in [Arc::clone(device), other_device()] {
         let between = owner.allocate(600).unwrap();
         between.copy_from(11, &buffer, 4001, 500).unwrap();
@@ -180,6 +187,7 @@ fn ranges(device: &Arc<dyn Device>) {
         let refused = Err(DeviceError::OutOfRange { offset, len, size: 64 });
         assert_eq!(buffer.write(offset, &vec![0; len]), refused);
         assert_eq!(buffer.read(offset, &mut vec![0; len]), refused);
+        assert_eq!(buffer.inspect(offset, len, |_| ()), refused);
         assert_eq!(buffer.copy_from(offset, &large, 0, len), refused);
         assert_eq!(large.copy_from(0, &buffer, offset, len), refused);
         assert_eq!(buffer.map().write(offset, &vec![0; len]), refused);

@@ -44,6 +44,16 @@ impl<Host: AsRef<[u8]>> Place<'_, Host> {
         }
         Ok(())
     }
+
+    fn inspect(&self, offset: usize, len: usize, mut visit: impl FnMut(&[u8])) -> Result<()> {
+        match self {
+            Place::Device(window) => {
+                window.buffer.inspect(window.range.start + offset, len, visit)?
+            }
+            Place::Host(bytes) => visit(&bytes.as_ref()[offset..][..len]),
+        }
+        Ok(())
+    }
 }
 
 /// What a collective reads: made from a `&Buffer`, a `&[u8]` or a `&Vec<u8>`.
@@ -164,6 +174,19 @@ impl<'i, 'o> Operands<'i, 'o> {
         match &self.input {
             Some(input) => input.0.read(offset, into),
             None => self.output.0.read(offset, into),
+        }
+    }
+
+    /// Shows `visit` bytes of the input, in pieces that cut no element in two.
+    pub(crate) fn inspect(
+        &self,
+        offset: usize,
+        len: usize,
+        visit: impl FnMut(&[u8]),
+    ) -> Result<()> {
+        match &self.input {
+            Some(input) => input.0.inspect(offset, len, visit),
+            None => self.output.0.inspect(offset, len, visit),
         }
     }
 

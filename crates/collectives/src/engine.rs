@@ -9,14 +9,9 @@ use crate::schedule::{Step, Task};
 use crate::transport::{self, Packet, Transport};
 use crate::{CollectiveError, Settings};
 
-/// Small enough to stay in the first-level cache between being read and being folded in.
-const SCRATCH_BYTES: usize = 8 << 10;
-
 /// What lasts from one collective to the next.
 pub(crate) struct Engine {
     channels: Vec<Channel>,
-    /// Holds a block of the input while it is folded in.
-    scratch: Vec<u8>,
     /// Packets sent, less packets received.
     pub(crate) balance: i64,
 }
@@ -69,7 +64,7 @@ impl Cursor {
 impl Engine {
     pub(crate) fn new(channels: usize) -> Engine {
         let channels = (0..channels).map(Channel::new).collect();
-        Engine { channels, scratch: Vec::new(), balance: 0 }
+        Engine { channels, balance: 0 }
     }
 
     pub(crate) fn run(&mut self, run: &mut Run, tasks: Vec<Task>) -> Result<()> {
@@ -132,12 +127,11 @@ impl Engine {
                 cursor.take_in_hand(packet, run.transport);
             }
             Step::FoldInput(offset) => {
-                self.scratch.resize(SCRATCH_BYTES, 0);
-                for (index, block) in cursor.chunk().chunks_mut(SCRATCH_BYTES).enumerate() {
-                    let input = &mut self.scratch[..block.len()];
-                    run.read(offset + index * SCRATCH_BYTES, input)?;
-                    run.reducer.inspect(|reducer| reducer.fold(block, input));
-                }
+                let (chunk, mut done) = (cursor.chunk(), 0);
+                run.operands.inspect(offset, chunk.len(), |input| {
+                    run.reducer.inspect(|reducer| reducer.fold_own(&mut chunk[done..], input));
+                    done += input.len();
+                })?;
             }
             Step::FoldReceived(from) => {
                 let len = cursor.chunk().len();

@@ -157,8 +157,19 @@ pub(crate) struct Reducer {
 impl Reducer {
     /// Readies a worker's own elements.
     pub(crate) fn prepare(&self, bytes: &mut [u8]) {
-        if self.reduction == Reduction::Average && self.is_float() {
+        if self.divides_first() {
             self.data_type.divide(bytes, self.workers);
+        }
+    }
+
+    /// Folds in a worker's own elements, which have not been readied.
+    pub(crate) fn fold_own(&self, into: &mut [u8], own: &[u8]) {
+        if self.divides_first() {
+            let mut readied = own.to_vec();
+            self.prepare(&mut readied);
+            self.fold(into, &readied);
+        } else {
+            self.fold(into, own);
         }
     }
 
@@ -171,6 +182,10 @@ impl Reducer {
         if self.reduction == Reduction::Average && !self.is_float() {
             self.data_type.divide(bytes, self.workers);
         }
+    }
+
+    fn divides_first(&self) -> bool {
+        self.reduction == Reduction::Average && self.is_float()
     }
 
     fn is_float(&self) -> bool {

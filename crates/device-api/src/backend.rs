@@ -13,6 +13,8 @@ use crate::{Attributes, Buffer, Completion, Device, DeviceError, Launch};
 
 /// The unit in which bursts split and simulated memory is placed.
 pub const PAGE_BYTES: usize = 4096;
+/// Few enough to stay in the first-level cache between being copied and being looked at.
+const INSPECTED_BYTES: usize = 8 << 10;
 
 /// A block of device memory that frees itself when dropped. Every range passed in lies inside it.
 pub trait Allocation: Any + Send + Sync {
@@ -21,6 +23,20 @@ pub trait Allocation: Any + Send + Sync {
 
     /// Copies bytes out, as the host sees them now.
     fn read(&self, offset: usize, into: &mut [u8]) -> Result<(), DeviceError>;
+
+    /// Shows `visit` the bytes in order, in pieces that begin at multiples of 64 from the first.
+    /// Memory that can be lent as it is need not be copied.
+    fn inspect(
+        &self,
+        range: Range<usize>,
+        visit: &mut dyn FnMut(&[u8]),
+    ) -> Result<(), DeviceError> {
+        let mut copy = [0; INSPECTED_BYTES];
+        range.clone().step_by(INSPECTED_BYTES).try_for_each(|offset| {
+            let piece = &mut copy[..INSPECTED_BYTES.min(range.end - offset)];
+            self.read(offset, piece).map(|()| visit(piece))
+        })
+    }
 
     /// Copies bytes in, without cache upkeep.
     fn write(&self, offset: usize, bytes: &[u8]) -> Result<(), DeviceError>;

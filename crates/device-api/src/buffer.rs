@@ -151,6 +151,20 @@ impl Buffer {
         self.0.allocation.read(offset, into)
     }
 
+    /// As [`read`](Self::read), without a copy where the memory allows: `visit` sees the bytes in
+    /// order, in pieces that begin at multiples of 64 from `offset`. It must not use this buffer.
+    pub fn inspect(
+        &self,
+        offset: usize,
+        len: usize,
+        mut visit: impl FnMut(&[u8]),
+    ) -> Result<(), DeviceError> {
+        self.permit(BufferUsage::TRANSFER, "copies")?;
+        let range = self.range(offset, len)?;
+        self.wait_before(Use::Read);
+        self.0.allocation.inspect(range, &mut visit)
+    }
+
     /// All of its bytes.
     pub fn to_vec(&self) -> Result<Vec<u8>, DeviceError> {
         let mut bytes = vec![0; self.len()];

@@ -2,7 +2,7 @@
 #![expect(unsafe_code, reason = "a mapping: the bytes are reached by slice and by raw pointer")]
 
 use std::alloc::{self, Layout};
-use std::ops::{Deref, DerefMut};
+use std::ops::{Deref, DerefMut, Range};
 use std::ptr::NonNull;
 use std::sync::{Mutex, MutexGuard};
 
@@ -61,6 +61,15 @@ impl Allocation for HostMemory {
 
     fn read(&self, offset: usize, into: &mut [u8]) -> Result<(), DeviceError> {
         into.copy_from_slice(&self.lock()[offset..][..into.len()]);
+        Ok(())
+    }
+
+    fn inspect(
+        &self,
+        range: Range<usize>,
+        visit: &mut dyn FnMut(&[u8]),
+    ) -> Result<(), DeviceError> {
+        visit(&self.lock()[range]);
         Ok(())
     }
 

@@ -9,6 +9,12 @@ use crate::{
 };
 
 impl MemoryType {
+    /// Bits that one value takes in DRAM.
+    #[inline]
+    pub fn dram_value_bits(self, config: &Config) -> u32 {
+        if self == MemoryType::Acc8 { 8 } else { config.value_bits(self.scratchpad()) }
+    }
+
     /// Bytes that one element takes in DRAM.
     #[inline]
     pub fn dram_element_bytes(self, config: &Config) -> usize {

@@ -6,10 +6,11 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value};
 use vta_hw_config::{Config, ConfigFile, files};
-use vta_isa::DeviceAddress;
+use vta_isa::{DeviceAddress, Instruction};
 
 use crate::assembly::{self, Text, is_assembly};
-use crate::{Job, JobBuffer, JobError, npy};
+use crate::npy::{Array, Element};
+use crate::{Job, JobBuffer, JobError};
 
 pub(crate) const FORMAT: u64 = 1;
 
@@ -112,18 +113,19 @@ impl Entry {
             .unwrap_or(0)
     }
 
-    fn read(&self) -> Result<JobBuffer, String> {
-        let mut buffer = JobBuffer::new(
-            &self.name,
-            self.address,
-            self.file.as_deref().map_or(Ok(Vec::new()), read_data)?,
-        );
+    /// The buffer, and the widest type among those of its files that are arrays.
+    fn read(&self) -> Result<(JobBuffer, Option<Element>), String> {
+        let read = |path: &Option<PathBuf>| path.as_deref().map(read_values).transpose();
+        let (contents, own) = read(&self.file)?.unwrap_or_default();
+        let (expect, expected) = read(&self.expect)?.unzip();
+        let mut buffer = JobBuffer::new(&self.name, self.address, contents);
         if let Some(size) = self.size {
             buffer.size =
                 usize::try_from(size).map_err(|_| format!("{size} bytes do not fit this host"))?;
         }
-        buffer.expect = self.expect.as_deref().map(read_data).transpose()?;
-        Ok(buffer)
+        buffer.expect = expect;
+        let elements = own.into_iter().chain(expected.flatten());
+        Ok((buffer, elements.max_by_key(|element| element.bytes())))
     }
 }
 
@@ -137,19 +139,51 @@ pub(crate) fn require_regular(path: &Path) -> Result<(), String> {
 
 pub(crate) fn read_data(path: &Path) -> Result<Vec<u8>, String> {
     require_regular(path)?;
-    let bytes = files::read_bytes(path, Job::MAX_BYTES).map_err(|error| error.to_string())?;
+    files::read_bytes(path, Job::MAX_BYTES).map_err(|error| error.to_string())
+}
+
+/// A data file's bytes, with their type if it is an array.
+fn read_values(path: &Path) -> Result<(Vec<u8>, Option<Element>), String> {
+    let bytes = read_data(path)?;
     if !path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("npy")) {
-        return Ok(bytes);
+        return Ok((bytes, None));
     }
     let refuse = |cause| format!("{}: {cause}", path.display());
-    let array = npy::Array::from_bytes(&bytes).map_err(|error| refuse(error.to_string()))?;
-    if array.element().bytes() > 4 {
-        return Err(refuse(format!(
-            "VTA has no {} values; convert the array with astype",
-            array.element()
-        )));
+    let array = Array::from_bytes(&bytes).map_err(|error| refuse(error.to_string()))?;
+    let element = array.element();
+    if element.bytes() > 4 {
+        return Err(refuse(format!("VTA has no {element} values; convert the array with astype")));
     }
-    Ok(array.into_data())
+    Ok((array.into_data(), Some(element)))
+}
+
+/// Refuses an array whose values the streams would take apart, which gives wrong results and no
+/// fault. `elements` has the type of each of the job's first buffers that is an array.
+fn check_widths(job: &Job, elements: &[Option<Element>]) -> Result<(), JobError> {
+    if elements.iter().flatten().all(|element| element.bytes() == 1) {
+        return Ok(());
+    }
+    let (config, mut widest) = (job.config(), vec![None; job.buffers().len()]);
+    // Running or checking the job reports a bad stream.
+    let streams = job.streams().unwrap_or_default();
+    for transfer in streams.iter().flatten().filter_map(Instruction::transfer) {
+        let rows = transfer.dram_rows(config);
+        if let Some(buffer) = rows.and_then(|rows| job.memory_map().find(rows.start)) {
+            widest[buffer] = widest[buffer].max(Some(transfer.memory.dram_value_bits(config)));
+        }
+    }
+    for ((buffer, element), widest) in job.buffers().iter().zip(elements).zip(widest) {
+        if let Some((element, bits)) = element.zip(widest)
+            && element.bytes() > (bits as usize).div_ceil(8)
+        {
+            return Err(JobError::new(format!(
+                "buffer `{}` is given an array of {element}, but the streams move {bits}-bit values \
+                 there; convert it with astype, or view packed values as uint8",
+                buffer.name.escape_debug()
+            )));
+        }
+    }
+    Ok(())
 }
 
 impl Job {
@@ -163,9 +197,11 @@ impl Job {
                 JobError::new(format!("buffer `{}`: {cause}", entry.name.escape_debug()))
             })
         };
-        let buffers = entries.iter().map(read).collect::<Result<_, _>>()?;
+        let (buffers, elements): (_, Vec<_>) =
+            entries.iter().map(read).collect::<Result<_, _>>()?;
         let (buffers, launch) = with_assembly(&config.config, buffers, launch, folder)?;
         let job = Job::new(config.config, buffers, &launch)?;
+        check_widths(&job, &elements)?;
         Ok(job.with_target(config.target).with_timing_only(is_timing_only))
     }
 }

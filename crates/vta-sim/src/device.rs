@@ -106,6 +106,14 @@ impl Allocation for Block {
         self.bytes.read(offset, into)
     }
 
+    fn inspect(
+        &self,
+        range: Range<usize>,
+        visit: &mut dyn FnMut(&[u8]),
+    ) -> Result<(), DeviceError> {
+        self.bytes.inspect(range, visit)
+    }
+
     fn write(&self, offset: usize, bytes: &[u8]) -> Result<(), DeviceError> {
         self.bytes.write(offset, bytes)
     }

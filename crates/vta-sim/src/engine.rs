@@ -112,8 +112,8 @@ impl Engine {
         self.stream.decode(&self.control.codec, stream)?;
         if self.mode != Mode::Timing && self.stream.steps > self.max_steps {
             return Err(DeviceError::InvalidArgument(format!(
-                "the launch asks for {} GEMM and ALU steps, past the limit of {}: raise the limit \
-                 on steps, or count cycles only",
+                "the launch asks for {} GEMM and ALU steps, past the limit of {}: raise \
+                 max-steps, or count cycles only",
                 self.stream.steps, self.max_steps
             )));
         }

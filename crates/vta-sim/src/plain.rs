@@ -157,7 +157,7 @@ impl Plain {
     pub(crate) fn load(&self, pads: &mut Scratchpads, load: &Transfer, dram: &[u8]) {
         let scratchpad = load.memory.scratchpad();
         let bits = self.config.value_bits(scratchpad);
-        let dram_bits = if load.memory == MemoryType::Acc8 { 8 } else { bits };
+        let dram_bits = load.memory.dram_value_bits(&self.config);
         let element_bytes = load.memory.dram_element_bytes(&self.config);
         let pad = pads.get_mut(scratchpad);
         let mut values = vec![0; pad.entry_values];

@@ -5,7 +5,7 @@ use std::sync::atomic::{Ordering, compiler_fence};
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use vta_hw_config::Scratchpad;
-use vta_isa::{MemoryType, Transfer};
+use vta_isa::Transfer;
 
 use super::Kernels;
 use crate::plain::{entries_of, for_each_piece};
@@ -129,7 +129,7 @@ fn transpose(entries: &mut [i32], row_words: usize, panel: usize) {
 pub(super) fn load(kernels: &Kernels, pad: &mut Pad, load: &Transfer, bytes: &[u8]) {
     let (config, packing) = (&kernels.config, kernels.gemm.packing);
     let scratchpad = load.memory.scratchpad();
-    let bits = if load.memory == MemoryType::Acc8 { 8 } else { config.value_bits(scratchpad) };
+    let bits = load.memory.dram_value_bits(config);
     let dram = Elements { bytes, size: pad.entry_values * bits as usize / 8 };
     if let (Scratchpad::Wgt, 8, 16.., Some(pack)) =
         (scratchpad, bits, config.block_in(), kernels.gemm.pack_bytes)

@@ -12,12 +12,18 @@ use crate::support::{Ran, corpus, vta_run};
 /// Runs the MPI build in `folder` on some ranks; in a `rack`, only rank 0 is in that folder. Rank
 /// `N` has `rootN` there as its system's root.
 fn mpirun(folder: &Path, ranks: usize, rack: bool, arguments: &[&str]) -> Ran {
+    mpirun_after("", folder, ranks, rack, arguments)
+}
+
+/// As [`mpirun`], with shell commands that each rank runs first.
+fn mpirun_after(prelude: &str, folder: &Path, ranks: usize, rack: bool, arguments: &[&str]) -> Ran {
+    let script = prelude.to_owned() + r#"VTA_SYSTEM_ROOT="$0/root$OMPI_COMM_WORLD_RANK" exec "$@""#;
     let variable = |name| std::env::var_os(name).unwrap_or_else(|| panic!("{name} must be set"));
     let output = Command::new(variable("VTA_MPIRUN"))
         .current_dir(folder)
         .env("MPI_RACK", if rack { "1" } else { "" })
         .arg(ranks.to_string())
-        .args(["sh", "-c", r#"VTA_SYSTEM_ROOT="$0/root$OMPI_COMM_WORLD_RANK" exec "$@""#])
+        .args(["sh", "-c", &script])
         .arg(folder)
         .arg(variable("MPI_VTA_RUN"))
         .args(arguments)
@@ -189,6 +195,25 @@ fn mpi_ranks_report_bad_jobs_as_one_device_does() {
     let rack = |arguments: &[&str]| mpirun(folder.path(), 4, true, arguments);
     assert_same_as_one_device(folder.path(), &jobs, &[&rack]);
     mpirun(folder.path(), 2, false, &["matmul", "--workers", "3"]).exits(2).says("MPI has 2 ranks");
+}
+
+#[test]
+#[ignore = "needs MPI"]
+fn mpi_rank_that_is_killed_ends_the_run_and_leaves_whole_files() {
+    const JOBS: usize = 5000;
+    let (folder, _) = batch();
+    let folder = folder.path();
+    let kill = r#"if [ "$OMPI_COMM_WORLD_RANK" = 1 ]; then
+        (timeout 60 sh -c 'until [ -e out/matmul-9 ]; do sleep 0.01; done'; kill -KILL $$) &
+    fi; "#;
+    let arguments = [&["matmul"; JOBS][..], &["--out", "out", "--json"]].concat();
+    mpirun_after(kill, folder, 2, false, &arguments).exits(137).says("signal 9");
+
+    vta_run(folder, &["matmul", "--out", "alone"]).exits(0);
+    let whole = fs::read(folder.join("alone/out.bin")).unwrap();
+    let written = files(&folder.join("out"));
+    assert!((8..JOBS).contains(&written.len()), "{} files", written.len());
+    assert!(written.values().all(|bytes| *bytes == whole));
 }
 
 #[test]

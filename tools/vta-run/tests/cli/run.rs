@@ -280,6 +280,12 @@ fn numpy_arrays_go_in_and_come_out() {
         folder.write("acc.npy", numpy_file(&header, &accumulators()));
         folder.run_changed("/buffers/0/file", json!("acc.npy")).exits(2).says(cause);
     }
+    let header = "{'descr': '<i4', 'fortran_order': False, 'shape': (32,), }";
+    folder.write("wide.npy", numpy_file(header, &expected()));
+    folder
+        .run_changed("/buffers/1/expect", json!("wide.npy"))
+        .exits(2)
+        .says("buffer `out` is given an array of int32, but the streams move 8-bit values");
 
     folder.run(&["job.json", "--out", ".", "--out-format", "npy"]).exits(0);
     let written = Array::from_bytes(&fs::read(folder.path().join("out.npy")).unwrap()).unwrap();
