@@ -51,6 +51,10 @@ fn every_fault() {
         let cluster = Cluster::detect(Some(WORKERS), Duration::from_secs(2)).unwrap();
         let outcome = failures::provoke(&cluster, &fault);
         drop(cluster);
+        if fault == "unreceived" && outcome.is_err() {
+            // The other ranks have stopped without an error, and must wait for a slow report.
+            std::thread::sleep(Duration::from_millis(1500));
+        }
         return outcome.unwrap_or_else(|error| panic!("{error}"));
     }
     let signals: &[(&str, &[&str])] = &[

@@ -30,6 +30,8 @@ const LONG_NAP: Duration = Duration::from_millis(5);
 /// How often notices are looked for.
 const IDLE_PERIOD: Duration = Duration::from_millis(50);
 const HEARTBEAT_PERIOD: Duration = Duration::from_millis(250);
+/// How long a rank stays for another to report a failure. The launcher ends the job when it exits.
+const TIME_TO_REPORT: Duration = Duration::from_secs(3);
 
 const NOTICE_TAG: Tag = 0;
 const HEARTBEAT: u8 = 0;
@@ -45,6 +47,8 @@ struct Node {
     library: Mutex<Option<Library>>,
     spares: Spares,
     failure: OnceLock<Failure>,
+    /// Whether the program has met the failure, and so can report it.
+    failure_is_known: AtomicBool,
     /// Rank 0 has said farewell, or has fallen silent.
     closed: AtomicBool,
     leaving: AtomicBool,
@@ -74,6 +78,7 @@ impl Node {
     fn abort(&self, failure: Failure) {
         let worker = failure.worker.and_then(|id| u16::try_from(id).ok()).unwrap_or(u16::MAX);
         let notice = [&[FAILURE], &worker.to_le_bytes()[..], failure.cause.as_bytes()].concat();
+        self.failure_is_known.store(true, Ordering::SeqCst);
         if self.failure.set(failure).is_ok() {
             self.notify_others(&notice, usize::MAX);
         }
@@ -184,6 +189,7 @@ impl Process {
             library: Mutex::new(Some(Library::new(world))),
             spares: Spares::default(),
             failure: OnceLock::new(),
+            failure_is_known: AtomicBool::new(false),
             closed: AtomicBool::new(false),
             leaving: AtomicBool::new(false),
             attendant: OnceLock::new(),
@@ -234,9 +240,10 @@ impl Drop for Process {
         }
         // Rank 0 may have much left to do, and has a heartbeat that shows it.
         let mut last_heard = Instant::now();
+        let has_failure_to_report = node.failure_is_known.load(Ordering::SeqCst);
         while node.rank != 0
             && !node.closed.load(Ordering::SeqCst)
-            && node.failure.get().is_none()
+            && !has_failure_to_report
             && last_heard.elapsed() < self.timeout
         {
             if node.read_notices() {
@@ -248,6 +255,9 @@ impl Drop for Process {
         lock(&node.library).take();
         if !together {
             std::mem::forget(self.universe.take());
+        }
+        if node.failure.get().is_some() && !has_failure_to_report {
+            thread::sleep(TIME_TO_REPORT);
         }
     }
 }
@@ -338,7 +348,9 @@ impl Transport for Port {
     }
 
     fn failure(&self) -> Option<Failure> {
-        self.node.failure.get().cloned()
+        let failure = self.node.failure.get()?;
+        self.node.failure_is_known.store(true, Ordering::SeqCst);
+        Some(failure.clone())
     }
 
     fn is_closed(&self) -> bool {
