@@ -18,8 +18,24 @@ const GEMM: u32 = 2;
 const FINISH: u32 = 3;
 const ALU: u32 = 4;
 
-/// The memory type and the two bases, whatever the geometry.
-const TRANSFER_FIELDS_IN_LOW_WORD: usize = 3;
+/// The reset bit and the loops, in nearly every geometry.
+const USUAL_FIELDS_IN_LOW_WORD: usize = 5;
+
+/// What the four token bits mean, which are the same in every layout.
+const TOKENS: [Tokens; 16] = {
+    let none = Tokens { pop_prev: false, pop_next: false, push_prev: false, push_next: false };
+    let (mut all, mut bits) = ([none; 16], 0);
+    while bits < all.len() {
+        all[bits] = Tokens {
+            pop_prev: bits & 1 != 0,
+            pop_next: bits & 2 != 0,
+            push_prev: bits & 4 != 0,
+            push_next: bits & 8 != 0,
+        };
+        bits += 1;
+    }
+    all
+};
 
 /// A value that does not fit its field.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -57,7 +73,8 @@ pub enum DecodeError {
 pub struct Codec {
     config: Config,
     layout: Layout,
-    transfer: Reader<10>,
+    /// The memory type and the two bases.
+    transfer: Reader<3>,
     gemm: Reader<11>,
     alu: Reader<12>,
     micro_op: Reader<3>,
@@ -82,7 +99,15 @@ impl<const N: usize> Reader<N> {
 
     #[inline(always)]
     fn unpack(&self, words: [u64; 2]) -> [u32; N] {
-        self.unpack_split(words, self.in_low_word)
+        match self.in_low_word {
+            USUAL_FIELDS_IN_LOW_WORD => self.unpack_split(words, USUAL_FIELDS_IN_LOW_WORD),
+            in_low_word => self.unpack_unusual(words, in_low_word),
+        }
+    }
+
+    #[inline(never)]
+    fn unpack_unusual(&self, words: [u64; 2], in_low_word: usize) -> [u32; N] {
+        self.unpack_split(words, in_low_word)
     }
 
     /// As [`unpack`](Self::unpack), but quicker if `in_low_word` is a constant.
@@ -103,7 +128,7 @@ impl Codec {
         let layout = config.layout();
         Codec {
             config: *config,
-            transfer: Reader::of(&layout.transfer),
+            transfer: Reader::of(&std::array::from_fn(|nth| layout.transfer[nth])),
             gemm: Reader::of(&layout.gemm),
             alu: Reader::of(&layout.alu),
             micro_op: Reader::of(&layout.micro_op),
@@ -185,9 +210,14 @@ impl Codec {
     }
 
     #[inline(always)]
+    #[expect(clippy::cast_possible_truncation, reason = "splits a word into fields")]
     fn unpack_transfer(&self, words: [u64; 2]) -> Result<Transfer, DecodeError> {
-        let [code, sram_base, dram_base, y_size, x_size, x_stride, top, bottom, left, right] =
-            self.transfer.unpack_split(words, TRANSFER_FIELDS_IN_LOW_WORD);
+        let [code, sram_base, dram_base] = self.transfer.unpack_split(words, 3);
+        // The high word is the same in every layout.
+        let size = |offset: u32| u32::from((words[1] >> offset) as u16);
+        let (y_size, x_size, x_stride) = (size(0), size(16), size(32));
+        let pad = |offset: u32| size(48) >> offset & 0b1111;
+        let (top, bottom, left, right) = (pad(0), pad(4), pad(8), pad(12));
         Ok(Transfer {
             memory: *MemoryType::ALL.get(code as usize).ok_or(DecodeError::MemoryType(code))?,
             sram_base: SramIndex(sram_base),
@@ -214,12 +244,9 @@ impl Codec {
         bytes: &[u8; INSTRUCTION_BYTES],
         mut take: impl FnMut(Instruction) -> T,
     ) -> Result<T, DecodeError> {
-        let bits = u128::from_le_bytes(*bytes);
-        let words = [bits as u64, (bits >> 64) as u64];
-        // The header is the same in every layout.
-        let opcode = u32::from(bytes[0] & 0b111);
-        let [pop_prev, pop_next, push_prev, push_next] =
-            [3, 4, 5, 6].map(|bit| bytes[0] >> bit & 1 != 0);
+        let halves = bytes.as_chunks().0;
+        let words = [u64::from_le_bytes(halves[0]), u64::from_le_bytes(halves[1])];
+        let opcode = words[0] as u32 & 0b111;
         let loops = |begin, end, iter_out, iter_in| Loops {
             uop_begin: SramIndex(begin),
             uop_end: SramIndex(end),
@@ -227,7 +254,7 @@ impl Codec {
             iter_in,
         };
         let factors = |outer, inner| Factors { outer, inner };
-        let tokens = Tokens { pop_prev, pop_next, push_prev, push_next };
+        let tokens = TOKENS[words[0] as usize >> 3 & 0b1111];
         let with = |operation| Instruction { tokens, operation };
         Ok(match opcode {
             LOAD => take(with(Operation::Load(self.unpack_transfer(words)?))),
@@ -302,7 +329,7 @@ impl Codec {
     #[inline]
     pub fn decode_micro_op(&self, bytes: &[u8; MICRO_OP_BYTES]) -> MicroOp {
         let [dst, src, wgt] =
-            self.micro_op.unpack([u32::from_le_bytes(*bytes).into(), 0]).map(SramIndex);
+            self.micro_op.unpack_split([u32::from_le_bytes(*bytes).into(), 0], 3).map(SramIndex);
         MicroOp { dst, src, wgt }
     }
 }

@@ -30,7 +30,7 @@ pub struct Counters {
 
 impl Counters {
     /// Adds one instruction's work.
-    #[inline]
+    #[inline(always)]
     pub fn count(&mut self, instruction: &Instruction, config: &Config) {
         let (counter, amount) = match &instruction.operation {
             Operation::Load(transfer) | Operation::Store(transfer) => {

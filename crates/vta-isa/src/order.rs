@@ -63,10 +63,10 @@ impl fmt::Display for TokenQueue {
 pub struct TokenQueues(u8);
 
 impl TokenQueues {
-    /// The set as bits: bit `queue as u8` for each.
+    /// Whether `queue` is one of them.
     #[inline]
-    pub fn bits(self) -> u8 {
-        self.0
+    pub fn has(self, queue: TokenQueue) -> bool {
+        self.0 >> queue as u8 & 1 != 0
     }
 
     /// Of a unit's queues with its two neighbours, those that are `chosen`. Token bits are too
@@ -230,18 +230,26 @@ impl Schedule {
 /// The tokens left if the stream ends with its only FINISH and no pop comes before its push, as is
 /// so for nearly all real streams.
 fn after_program_order(stream: &[Instruction], mut tokens: PendingTokens) -> Option<PendingTokens> {
-    let mut finishes = 0;
-    for instruction in stream {
-        finishes += usize::from(matches!(instruction.operation, Operation::Finish));
-        if instruction.tokens == Tokens::default() {
-            continue;
+    let (last, others) = stream.split_last()?;
+    // Each unit gets a copy of this code, in which its queues are constants.
+    #[inline(always)]
+    fn pass(tokens: &mut PendingTokens, bits: Tokens, unit: Unit) -> Option<()> {
+        for queue in TokenQueue::ALL {
+            let (pops, pushes) = (bits.pops(unit).has(queue), bits.pushes(unit).has(queue));
+            tokens[queue] = tokens[queue].checked_sub(pops.into())? + u64::from(pushes);
         }
-        for queue in instruction.pops() {
-            tokens[queue] = tokens[queue].checked_sub(1)?;
-        }
-        instruction.pushes().for_each(|queue| tokens[queue] += 1);
+        Some(())
     }
-    (finishes == 1 && stream.last()?.operation == Operation::Finish).then_some(tokens)
+    for instruction in others {
+        match (instruction.unit(), &instruction.operation) {
+            (_, Operation::Finish) => return None,
+            (Unit::Load, _) => pass(&mut tokens, instruction.tokens, Unit::Load)?,
+            (Unit::Compute, _) => pass(&mut tokens, instruction.tokens, Unit::Compute)?,
+            (Unit::Store, _) => pass(&mut tokens, instruction.tokens, Unit::Store)?,
+        }
+    }
+    pass(&mut tokens, last.tokens, Unit::Compute)?;
+    matches!(last.operation, Operation::Finish).then_some(tokens)
 }
 
 /// Says who waits for whom.

@@ -3,7 +3,7 @@
 use vta_hw_config::Timing;
 
 use crate::bursts::{Bursts, Bus, Rows};
-use crate::memory::Memory;
+use crate::memory::{Memory, NEVER};
 use crate::padding::Filler;
 
 /// A reader's request queue holds one entry, so it refills only in the cycle after an issue.
@@ -11,7 +11,6 @@ const ISSUE_INTERVAL: u64 = 2;
 /// A read of more bursts than this is merged into about [`MERGED_BURSTS`] long ones.
 const MOST_BURSTS: u64 = 1 << 15;
 const MERGED_BURSTS: u64 = 1 << 8;
-const NEVER: u64 = u64::MAX;
 
 /// Who reads, in falling priority. INP and WGT are one reader here, as they never read at once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,8 +52,8 @@ struct Progress {
     filler: Filler,
     /// Its `ready` cycle plus the beats issued so far.
     unhindered: u64,
-    /// The beats not yet issued, if every burst has at least two; else 0.
-    long_beats: u64,
+    /// Its `ready` cycle plus all its beats, if every burst has at least two; else 0.
+    long_end: u64,
 }
 
 pub(crate) struct Channel {
@@ -68,7 +67,7 @@ pub(crate) struct Channel {
 impl Channel {
     pub fn new(bus: Bus, timing: &Timing) -> Channel {
         let bursts = Bursts::new(bus, Rows::single(0, 1));
-        let idle = Progress { bursts, filler: Filler::default(), unhindered: 0, long_beats: 0 };
+        let idle = Progress { bursts, filler: Filler::default(), unhindered: 0, long_end: 0 };
         Channel { bus, memory: Memory::new(timing), ready: [NEVER; 4], reads: [idle; 4] }
     }
 
@@ -78,15 +77,14 @@ impl Channel {
         let bus = self.bus;
         let beats = (read.rows.count * read.rows.bytes) >> bus.log_beat_bytes;
         let is_long = read.element_bytes > bus.beat_bytes() && bus.burst_beats() > 1;
-        let (bursts, long_beats) = if read.rows.count + (beats >> bus.log_burst_beats) > MOST_BURSTS
-        {
+        let (bursts, long_end) = if read.rows.count + (beats >> bus.log_burst_beats) > MOST_BURSTS {
             (self.merged(read.rows), 0)
         } else {
-            (Bursts::new(bus, read.rows), if is_long { beats } else { 0 })
+            (Bursts::new(bus, read.rows), if is_long { read.ready + beats } else { 0 })
         };
         self.ready[read.reader as usize] = read.ready;
         self.reads[read.reader as usize] =
-            Progress { bursts, filler: read.filler, unhindered: read.ready, long_beats };
+            Progress { bursts, filler: read.filler, unhindered: read.ready, long_end };
     }
 
     /// A few long bursts that hold the memory about as long as the many of `rows` would.
@@ -108,37 +106,53 @@ impl Channel {
     ///
     /// Whoever waits for a read resumes after that read's last beat, so no request that is still
     /// unknown can come before an issue that is decided here.
+    #[inline(always)]
     pub fn serve(&mut self) -> Option<Arrival> {
         loop {
-            let earliest = self.ready.into_iter().min().filter(|&ready| ready != NEVER)?;
+            // For each reader, the earliest of those above it.
+            let [fetch, micro_ops, load, accumulators] = self.ready;
+            let superiors = [NEVER, fetch, fetch.min(micro_ops), fetch.min(micro_ops).min(load)];
+            let earliest = superiors[3].min(accumulators);
+            if earliest == NEVER {
+                return None;
+            }
             let open = self.memory.open_cycle(earliest);
-            let winner = self.ready.iter().position(|&ready| ready <= open)?;
-            if let Some(arrival) = self.issue_while_winning(winner, open) {
+            let winner = superiors[1..].iter().filter(|&&ready| ready > open).count();
+            if let Some(arrival) = self.issue_while_winning(winner, open, superiors[winner]) {
                 return Some(arrival);
             }
         }
     }
 
     /// Issues a reader's bursts from cycle `open` until it is done or another reader has a turn.
-    fn issue_while_winning(&mut self, reader: usize, mut open: u64) -> Option<Arrival> {
+    /// One of higher priority is ready in cycle `superior`.
+    #[inline(always)]
+    fn issue_while_winning(
+        &mut self,
+        reader: usize,
+        mut open: u64,
+        superior: u64,
+    ) -> Option<Arrival> {
         let Channel { memory, ready, reads, .. } = self;
         ready[reader] = NEVER;
         let rival = ready.iter().copied().fold(NEVER, u64::min);
-        let superior = ready[..reader].iter().copied().fold(NEVER, u64::min);
         let read = &mut reads[reader];
         loop {
             let beats = read.bursts.take();
             let mut last_beat = memory.issue(beats);
             let first_beat = last_beat - beats + 1;
-            read.long_beats = read.long_beats.saturating_sub(beats);
-            let rest_follows =
-                read.long_beats > 0 && last_beat + read.long_beats < rival && memory.stays_busy();
-            if rest_follows {
-                last_beat += read.long_beats;
+            read.unhindered += beats;
+            let mut is_done = read.bursts.is_empty();
+            if !is_done && last_beat < rival {
+                let rest = read.long_end.saturating_sub(read.unhindered);
+                if rest > 0 && last_beat + rest < rival && memory.stays_busy() {
+                    (last_beat, read.unhindered, is_done) = (last_beat + rest, read.long_end, true);
+                }
             }
-            read.unhindered += last_beat - first_beat + 1;
-            read.filler.give_way(first_beat, last_beat);
-            if rest_follows || read.bursts.is_empty() {
+            if !read.filler.is_done() {
+                read.filler.give_way(first_beat, last_beat);
+            }
+            if is_done {
                 return Some(Arrival {
                     reader: READERS[reader],
                     done: read.filler.done_at().max(last_beat + 1),

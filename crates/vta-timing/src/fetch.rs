@@ -36,7 +36,8 @@ pub(crate) struct Fetch {
     interval: u64,
     next_staging: u64,
     next_deal: u64,
-    /// For each stage: when its instruction can leave or, if it is empty, when one can enter.
+    /// For each stage, the next to be dealt first: when its instruction can leave or, if it is
+    /// empty, when one can enter.
     stages: [u64; STAGES],
 }
 
@@ -74,6 +75,7 @@ impl Fetch {
             fetch.next_staging = u64::from(hardware.timing.read_latency_cycles) + beats_each;
         }
         fetch.read_batch(0, channel);
+        fetch.fill_stages(channel);
         fetch
     }
 
@@ -98,41 +100,49 @@ impl Fetch {
     }
 
     /// The batch's last beat came in the cycle before `done`.
-    pub fn receive(&mut self, done: u64) {
+    #[inline]
+    pub fn receive(&mut self, done: u64, channel: &mut Channel) {
         self.arrived = self.requested;
         // The wide fetch registers the data, counts it, and then reads its buffer.
         self.next_staging = done + if self.style == Style::Wide { 3 } else { 0 };
+        self.fill_stages(channel);
+    }
+
+    #[inline]
+    fn fill_stages(&mut self, channel: &mut Channel) {
+        for stage in self.staged - self.dealt..STAGES.min(self.arrived - self.dealt) {
+            self.stage(stage, channel);
+        }
+    }
+
+    #[inline(always)]
+    fn stage(&mut self, stage: usize, channel: &mut Channel) {
+        let cycle = self.next_staging.max(self.stages[stage]);
+        self.stages[stage] = cycle + 1;
+        self.next_staging = cycle + self.interval;
+        self.staged += 1;
+        if self.style == Style::Wide && self.staged == self.requested {
+            // One cycle to see the empty buffer, one to restart the address generator.
+            self.read_batch(cycle + 2, channel);
+        }
     }
 
     /// The position of the instruction to deal next, if it has arrived.
-    #[inline]
-    pub fn next(&mut self, channel: &mut Channel) -> Option<usize> {
-        while self.staged < self.arrived.min(self.dealt + STAGES) {
-            let stage = &mut self.stages[self.staged % STAGES];
-            let cycle = self.next_staging.max(*stage);
-            *stage = cycle + 1;
-            self.next_staging = cycle + self.interval;
-            self.staged += 1;
-            if self.style == Style::Wide && self.staged == self.requested {
-                // One cycle to see the empty buffer, one to restart the address generator.
-                self.read_batch(cycle + 2, channel);
-            }
-        }
-        self.has_staged().then_some(self.dealt)
-    }
-
-    pub fn has_staged(&self) -> bool {
-        self.dealt < self.staged
+    #[inline(always)]
+    pub fn next(&self) -> Option<usize> {
+        (self.dealt < self.staged).then_some(self.dealt)
     }
 
     /// Deals that instruction once its queue has `room`, and gives the cycle from which it is there.
-    #[inline]
+    #[inline(always)]
     pub fn deal(&mut self, room: u64, channel: &mut Channel) -> u64 {
-        let stage = &mut self.stages[self.dealt % STAGES];
-        let queued = self.next_deal.max(*stage).max(room) + 1;
-        (*stage, self.next_deal) = (queued, queued);
+        let [first, second] = self.stages;
+        let queued = self.next_deal.max(first).max(room) + 1;
+        (self.stages, self.next_deal) = ([second, queued], queued);
         self.dealt += 1;
-        if self.style == Style::Narrow && self.dealt == self.requested {
+        if self.staged < self.arrived {
+            self.stage(STAGES - 1, channel);
+        } else if self.dealt == self.requested && self.style == Style::Narrow {
             self.read_batch(queued, channel);
         }
         queued

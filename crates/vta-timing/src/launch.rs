@@ -2,12 +2,13 @@
 
 use vta_isa::{
     DeviceAddress, Finding, FindingKind, Instruction, Operation, PendingTokens, Schedule,
-    TokenQueues, Unit,
+    TokenQueue, TokenQueues, Unit,
 };
 
 use crate::Span;
 use crate::channel::{Arrival, Channel, Reader};
 use crate::fetch::Fetch;
+use crate::ring::Ring;
 use crate::tokens::Tokens;
 use crate::work::{Hardware, Work};
 
@@ -15,48 +16,36 @@ use crate::work::{Hardware, Work};
 const LAST_CYCLE: u64 = 1 << 62;
 
 /// An instruction in a unit's queue.
+#[derive(Clone, Copy, Default)]
 struct Dealt {
     position: usize,
-    pops: TokenQueues,
+    /// The cycle from which it is in the queue or, once it has ended, from which it is not.
+    since: u64,
+}
+
+/// An instruction that is on the read channel.
+#[derive(Clone, Copy)]
+struct Reading {
+    /// The cycles from the channel's end to its own.
+    stages: u64,
     pushes: TokenQueues,
-    span: Span,
 }
 
 /// The instructions that fetch has dealt to one unit.
-#[derive(Default)]
 struct Lane {
-    dealt: Vec<Dealt>,
+    queue: Ring<Dealt>,
+    dealt: usize,
     /// How many of them have a known end.
     ended: usize,
     /// The cycle after that end.
     free: u64,
-    /// While the next one is on the read channel: the cycles from there to its end.
-    reading: Option<u64>,
+    reading: Option<Reading>,
+    /// Whether the next one has found a token missing, and none has been pushed to it since.
+    lacks_token: bool,
 }
 
-impl Lane {
-    /// Drops ended instructions that no later one can wait for, once they are half of the lane.
-    /// A long stream then needs no fresh pages, which would cost as much as timing it.
-    #[cold]
-    fn forget_old(&mut self, queue_entries: usize) {
-        let old = self.ended.min(self.dealt.len().saturating_sub(queue_entries));
-        if old >= self.dealt.len() / 2 {
-            self.dealt.drain(..old);
-            self.ended -= old;
-        }
-    }
-
-    /// Ends the current instruction in cycle `end`.
-    #[inline(always)]
-    fn end(&mut self, end: u64, bus_wait: u64, tokens: &mut Tokens) {
-        let Dealt { span, pushes, .. } = &mut self.dealt[self.ended];
-        (span.end, span.bus_wait) = (end, bus_wait);
-        (self.ended, self.free) = (self.ended + 1, end + 1);
-        tokens.push(*pushes, self.free);
-    }
-}
-
-pub(crate) struct Launch<'a> {
+/// With `KEEPS_SPANS`, it notes when each instruction ran.
+pub(crate) struct Launch<'a, const KEEPS_SPANS: bool> {
     hardware: &'a Hardware,
     stream: &'a [Instruction],
     inherited: PendingTokens,
@@ -67,19 +56,26 @@ pub(crate) struct Launch<'a> {
     tokens: Tokens,
     /// Whether compute has been dealt its FINISH, which is then the last in its lane.
     finishing: bool,
-    keeps_spans: bool,
+    spans: Vec<Option<Span>>,
 }
 
-impl<'a> Launch<'a> {
+impl<'a, const KEEPS_SPANS: bool> Launch<'a, KEEPS_SPANS> {
     pub fn new(
         hardware: &'a Hardware,
         stream: &'a [Instruction],
         address: DeviceAddress,
         inherited: PendingTokens,
-        keeps_spans: bool,
-    ) -> Launch<'a> {
+    ) -> Self {
         let mut channel = Channel::new(hardware.bus, &hardware.timing);
-        let lane = |_| Lane { dealt: Vec::with_capacity(stream.len().min(512)), ..Lane::default() };
+        let queue_entries = hardware.timing.queue_entries.max(1) as usize;
+        let lane = |_| Lane {
+            queue: Ring::with_room_for(stream.len().min(queue_entries)),
+            dealt: 0,
+            ended: 0,
+            free: 0,
+            reading: None,
+            lacks_token: false,
+        };
         Launch {
             hardware,
             stream,
@@ -87,10 +83,10 @@ impl<'a> Launch<'a> {
             fetch: Fetch::launch(hardware, address, stream.len(), &mut channel),
             channel,
             lanes: Unit::ALL.map(lane),
-            queue_entries: hardware.timing.queue_entries.max(1) as usize,
+            queue_entries,
             tokens: Tokens::new(inherited),
             finishing: false,
-            keeps_spans,
+            spans: vec![None; if KEEPS_SPANS { stream.len() } else { 0 }],
         }
     }
 
@@ -100,7 +96,7 @@ impl<'a> Launch<'a> {
             self.deal();
             // Tokens from load and store go to compute only, so this order needs the fewest rounds.
             let sides = self.advance(Unit::Load) | self.advance(Unit::Store);
-            if self.advance(Unit::Compute) || (sides && self.fetch.has_staged()) {
+            if self.advance(Unit::Compute) || (sides && self.fetch.next().is_some()) {
                 continue;
             }
             if let Some(arrival) = self.channel.serve() {
@@ -109,7 +105,7 @@ impl<'a> Launch<'a> {
                 break;
             }
         }
-        let is_drained = self.lanes.iter().all(|lane| lane.ended == lane.dealt.len());
+        let is_drained = self.lanes.iter().all(|lane| lane.ended == lane.dealt);
         if self.finishing && is_drained && self.fetch.is_done() {
             return Ok(self.lanes[Unit::Compute as usize].free - 1);
         }
@@ -122,20 +118,21 @@ impl<'a> Launch<'a> {
         self.tokens.pending()
     }
 
-    pub fn spans(&self) -> Vec<Option<Span>> {
-        if !self.keeps_spans {
-            return Vec::new();
+    pub fn into_spans(self) -> Vec<Option<Span>> {
+        self.spans
+    }
+
+    #[inline(always)]
+    fn note(&mut self, position: usize, change: impl FnOnce(&mut Span)) {
+        if KEEPS_SPANS {
+            change(self.spans[position].get_or_insert_default());
         }
-        let mut spans = vec![None; self.stream.len()];
-        for &Dealt { position, span, .. } in self.lanes.iter().flat_map(|lane| &lane.dealt) {
-            spans[position] = Some(span);
-        }
-        spans
     }
 
     /// Deals instructions until one has not arrived or its queue is full.
+    #[inline(always)]
     fn deal(&mut self) {
-        while let Some(position) = self.fetch.next(&mut self.channel) {
+        while let Some(position) = self.fetch.next() {
             let has_room = match self.stream[position].unit() {
                 Unit::Load => self.offer(position, Unit::Load),
                 Unit::Store => self.offer(position, Unit::Store),
@@ -155,10 +152,10 @@ impl<'a> Launch<'a> {
     #[inline(always)]
     fn offer(&mut self, position: usize, unit: Unit) -> bool {
         // An instruction keeps its entry in the queue until it ends.
-        let lane = &self.lanes[unit as usize];
-        let room = match lane.dealt.len().checked_sub(self.queue_entries) {
+        let lane = &mut self.lanes[unit as usize];
+        let room = match lane.dealt.checked_sub(self.queue_entries) {
             None => 0,
-            Some(oldest) if oldest < lane.ended => lane.dealt[oldest].span.end + 1,
+            Some(oldest) if oldest < lane.ended => lane.queue.at(oldest).since,
             Some(_) => return false,
         };
         self.enqueue(position, unit, room);
@@ -168,61 +165,96 @@ impl<'a> Launch<'a> {
     /// With every unit at rest, deals an instruction to its full queue. False if none is left.
     #[cold]
     fn overflow(&mut self) -> bool {
-        let Some(position) = self.fetch.next(&mut self.channel) else { return false };
+        let Some(position) = self.fetch.next() else { return false };
         let room = self.lanes.iter().map(|lane| lane.free).fold(0, u64::max);
-        self.enqueue(position, self.stream[position].unit(), room);
+        let unit = self.stream[position].unit();
+        let lane = &mut self.lanes[unit as usize];
+        if lane.dealt - lane.ended == lane.queue.room() {
+            lane.queue.grow();
+        }
+        self.enqueue(position, unit, room);
         true
     }
 
     #[inline(always)]
     fn enqueue(&mut self, position: usize, unit: Unit, room: u64) {
-        let instruction = &self.stream[position];
-        self.finishing |=
-            unit == Unit::Compute && matches!(instruction.operation, Operation::Finish);
-        let span = Span { queued: self.fetch.deal(room, &mut self.channel), ..Span::default() };
-        let (pops, pushes) = (instruction.tokens.pops(unit), instruction.tokens.pushes(unit));
-        let lane = &mut self.lanes[unit as usize];
-        if lane.dealt.len() == lane.dealt.capacity() && !self.keeps_spans {
-            lane.forget_old(self.queue_entries);
+        if unit == Unit::Compute && matches!(self.stream[position].operation, Operation::Finish) {
+            self.finishing = true;
         }
-        lane.dealt.push(Dealt { position, pops, pushes, span });
+        let queued = self.fetch.deal(room, &mut self.channel);
+        self.note(position, |span| span.queued = queued);
+        let lane = &mut self.lanes[unit as usize];
+        *lane.queue.at(lane.dealt) = Dealt { position, since: queued };
+        lane.dealt += 1;
     }
 
     /// Runs a unit until it lacks an instruction, a token or a read. False if none ended.
     #[inline(always)]
     fn advance(&mut self, unit: Unit) -> bool {
-        let lane = &mut self.lanes[unit as usize];
-        let ended_before = lane.ended;
-        while lane.reading.is_none() {
-            let Some(next) = lane.dealt.get_mut(lane.ended) else { break };
-            let Some(tokens_come) = self.tokens.pop(next.pops) else { break };
-            next.span.start = next.span.queued.max(lane.free).max(tokens_come);
-            let begin = next.span.start + u64::from(self.hardware.timing.decode_cycles);
+        let mut has_ended_one = false;
+        loop {
+            let lane = &mut self.lanes[unit as usize];
+            if lane.lacks_token || lane.reading.is_some() || lane.ended == lane.dealt {
+                break;
+            }
+            let Dealt { position, since } = *lane.queue.at(lane.ended);
+            let Instruction { tokens, operation } = &self.stream[position];
+            let Some(tokens_come) = self.tokens.pop(tokens.pops(unit)) else {
+                lane.lacks_token = true;
+                break;
+            };
+            let start = since.max(lane.free).max(tokens_come);
+            self.note(position, |span| span.start = start);
+            let begin = start + u64::from(self.hardware.timing.decode_cycles);
             let work = match begin {
                 LAST_CYCLE.. => Work::NONE,
-                _ => self.hardware.work(&self.stream[next.position].operation, begin),
+                _ => self.hardware.work(operation, begin, &mut self.channel),
             };
+            let pushes = tokens.pushes(unit);
             match work {
                 Work::Timed { cycles, bus_wait } => {
-                    lane.end(begin + cycles, bus_wait, &mut self.tokens)
+                    self.end(unit, begin + cycles, bus_wait, pushes);
+                    has_ended_one = true;
                 }
-                Work::Read { read, stages } => {
-                    lane.reading = Some(stages);
-                    self.channel.request(read);
+                Work::Read { stages } => {
+                    self.lanes[unit as usize].reading = Some(Reading { stages, pushes });
+                    break;
                 }
             }
         }
-        lane.ended > ended_before
+        has_ended_one
     }
 
-    fn receive(&mut self, arrival: Arrival) {
-        let unit = match arrival.reader {
-            Reader::Fetch => return self.fetch.receive(arrival.done),
-            Reader::Load => Unit::Load,
-            Reader::MicroOps | Reader::Accumulators => Unit::Compute,
-        };
+    /// Ends a unit's current instruction in cycle `end`.
+    #[inline(always)]
+    fn end(&mut self, unit: Unit, end: u64, bus_wait: u64, pushes: TokenQueues) {
         let lane = &mut self.lanes[unit as usize];
-        let stages = lane.reading.take().unwrap_or(0);
-        lane.end(arrival.done + stages, arrival.waited, &mut self.tokens);
+        let Dealt { position, since } = lane.queue.at(lane.ended);
+        let position = *position;
+        (*since, lane.free) = (end + 1, end + 1);
+        lane.ended += 1;
+        for queue in TokenQueue::ALL {
+            if queue.pusher() == unit && pushes.has(queue) {
+                self.tokens.push(queue, end + 1);
+                self.lanes[queue.popper() as usize].lacks_token = false;
+            }
+        }
+        self.note(position, |span| (span.end, span.bus_wait) = (end, bus_wait));
+    }
+
+    #[inline(always)]
+    fn receive(&mut self, arrival: Arrival) {
+        match arrival.reader {
+            Reader::Fetch => self.fetch.receive(arrival.done, &mut self.channel),
+            Reader::Load => self.end_reading(Unit::Load, arrival),
+            Reader::MicroOps | Reader::Accumulators => self.end_reading(Unit::Compute, arrival),
+        }
+    }
+
+    #[inline(always)]
+    fn end_reading(&mut self, unit: Unit, arrival: Arrival) {
+        if let Some(Reading { stages, pushes }) = self.lanes[unit as usize].reading.take() {
+            self.end(unit, arrival.done + stages, arrival.waited, pushes);
+        }
     }
 }

@@ -4,14 +4,16 @@
 
 use vta_hw_config::Timing;
 
-/// Bursts are tracked in a ring of this size, which bounds `outstanding_reads`.
-const RING: usize = 256;
+/// The bound on `outstanding_reads`.
+const MOST_OUTSTANDING: usize = 256;
+const RING: usize = 2 * MOST_OUTSTANDING;
+pub(crate) const NEVER: u64 = u64::MAX;
 
 pub(crate) struct Memory {
     pub latency: u64,
     pub gap: u64,
     pub most_outstanding: usize,
-    /// The last beats of the bursts from `retired` up to `issued`.
+    /// The last beats of the bursts from `retired` up to `issued`, and then [`NEVER`].
     last_beats: [u64; RING],
     retired: usize,
     issued: usize,
@@ -28,8 +30,9 @@ impl Memory {
         Memory {
             latency: timing.read_latency_cycles.into(),
             gap: timing.burst_gap_cycles.into(),
-            most_outstanding: (timing.outstanding_reads.unwrap_or(1) as usize).clamp(1, RING),
-            last_beats: [0; RING],
+            most_outstanding: (timing.outstanding_reads.unwrap_or(1) as usize)
+                .clamp(1, MOST_OUTSTANDING),
+            last_beats: [NEVER; RING],
             retired: 0,
             issued: 0,
             now: 0,
@@ -40,24 +43,28 @@ impl Memory {
 
     /// Moves on to the first cycle from `earliest` in which a burst can be issued: one with a free
     /// tag, in which no burst has its last beat.
-    #[inline]
+    #[inline(always)]
     pub fn open_cycle(&mut self, earliest: u64) -> u64 {
-        let mut cycle = earliest.max(self.now);
+        let (mut cycle, mut retired) = (earliest.max(self.now), self.retired);
         if cycle > self.free {
-            self.retired = self.issued;
-        } else if self.issued - self.retired == self.most_outstanding {
-            cycle = cycle.max(self.last_beats[self.retired % RING]);
+            (self.now, self.retired) = (cycle, self.issued);
+            return cycle;
         }
-        while self.retired < self.issued && self.last_beats[self.retired % RING] <= cycle {
-            cycle = cycle.max(self.last_beats[self.retired % RING] + 1);
-            self.retired += 1;
+        let mut oldest = self.last_beats[retired % RING];
+        if self.issued - retired == self.most_outstanding {
+            cycle = cycle.max(oldest);
         }
-        self.now = cycle;
+        while oldest <= cycle {
+            cycle = cycle.max(oldest + 1);
+            retired += 1;
+            oldest = self.last_beats[retired % RING];
+        }
+        (self.now, self.retired) = (cycle, retired);
         cycle
     }
 
     /// Queues a burst in the cycle that is open, and gives the cycle of its last beat.
-    #[inline]
+    #[inline(always)]
     pub fn issue(&mut self, beats: u64) -> u64 {
         // The wait starts again only once the queue has been empty.
         let awake = if self.now > self.taken { self.now + 1 + self.latency } else { 0 };
@@ -66,6 +73,7 @@ impl Memory {
         self.free = last_beat + self.gap;
         self.last_beats[self.issued % RING] = last_beat;
         self.issued += 1;
+        self.last_beats[self.issued % RING] = NEVER;
         self.now += 1;
         last_beat
     }
@@ -74,9 +82,15 @@ impl Memory {
     ///
     /// Such a reader issues a burst in the cycle after each last beat at the latest. With three
     /// bursts outstanding, each request therefore arrives before the queue runs empty.
-    #[inline]
+    /// After the only outstanding burst, the next two are issued within the latency.
+    #[inline(always)]
     pub fn stays_busy(&self) -> bool {
         let last_beat = |back: usize| self.last_beats[(self.issued - back) % RING];
-        self.gap == 0 && self.issued - self.retired >= 3 && last_beat(2) - last_beat(3) >= 2
+        match self.issued - self.retired {
+            _ if self.gap != 0 => false,
+            1 => self.most_outstanding >= 3 && self.taken > self.now + 1,
+            2 => false,
+            _ => last_beat(2) - last_beat(3) >= 2,
+        }
     }
 }

@@ -45,7 +45,7 @@ impl Model {
         stream: &[Instruction],
         address: DeviceAddress,
     ) -> Result<u64, Finding> {
-        self.launch(stream, address, false).map(|(cycles, _)| cycles)
+        self.launch::<false>(stream, address).map(|(cycles, _)| cycles)
     }
 
     /// As [`Model::cycles`], with the start and end of every instruction.
@@ -55,20 +55,19 @@ impl Model {
         address: DeviceAddress,
     ) -> Result<Timeline, Finding> {
         let inherited = self.tokens;
-        let (cycles, spans) = self.launch(stream, address, true)?;
+        let (cycles, spans) = self.launch::<true>(stream, address)?;
         Ok(Timeline { cycles, stream: stream.to_vec(), spans, inherited })
     }
 
-    fn launch(
+    fn launch<const KEEPS_SPANS: bool>(
         &mut self,
         stream: &[Instruction],
         address: DeviceAddress,
-        keeps_spans: bool,
     ) -> Result<(u64, Vec<Option<Span>>), Finding> {
         self.hardware.prepare(stream);
-        let mut launch = Launch::new(&self.hardware, stream, address, self.tokens, keeps_spans);
+        let mut launch = Launch::<KEEPS_SPANS>::new(&self.hardware, stream, address, self.tokens);
         let cycles = launch.run(self.queues_overflow)?;
         self.tokens = launch.tokens_left();
-        Ok((cycles, launch.spans()))
+        Ok((cycles, launch.into_spans()))
     }
 }

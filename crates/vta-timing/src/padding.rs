@@ -16,8 +16,12 @@ pub(crate) struct Filler {
 }
 
 impl Filler {
+    #[inline(always)]
     pub fn new(transfer: &Transfer, start: u64) -> Filler {
         let padding = transfer.padding;
+        if padding.is_none() {
+            return Filler::default();
+        }
         let rows = u64::from(transfer.y_size);
         let sides = u64::from(padding.left) + u64::from(padding.right);
         let width = sides + u64::from(transfer.x_size);
@@ -29,12 +33,8 @@ impl Filler {
         }
     }
 
-    /// Works until beats take the port, from cycle `first` to cycle `last`.
-    #[inline]
+    /// Works until beats take the port, from cycle `first` to cycle `last`. It must not be done.
     pub fn give_way(&mut self, first: u64, last: u64) {
-        if self.is_done() {
-            return;
-        }
         let write = |now: &mut u64, elements: &mut u64| {
             let written = first.saturating_sub(*now).min(*elements);
             *now += written;
@@ -55,7 +55,8 @@ impl Filler {
         self.now + self.upper + self.passed_rows + self.lower
     }
 
-    fn is_done(&self) -> bool {
-        self.upper == 0 && self.lower == 0
+    #[inline(always)]
+    pub fn is_done(&self) -> bool {
+        self.upper | self.lower == 0
     }
 }

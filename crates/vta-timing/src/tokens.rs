@@ -1,51 +1,83 @@
 //! The four token queues, with the cycle from which each token can be taken.
 
-use std::collections::VecDeque;
-
 use vta_isa::{PendingTokens, TokenQueue, TokenQueues};
 
-pub(crate) struct Tokens {
-    pending: PendingTokens,
-    /// The queues in which any are pending, as [`TokenQueues::bits`].
-    filled: u8,
-    /// The cycles of those that this launch pushed. Older ones come before them.
-    pushed: [VecDeque<u64>; 4],
+use crate::ring::Ring;
+
+struct Queue {
+    /// Left by earlier launches. They come before those of this one.
+    inherited: u64,
+    pushed: usize,
+    popped: usize,
+    cycles: Ring<u64>,
 }
+
+impl Queue {
+    #[inline(always)]
+    fn is_empty(&self) -> bool {
+        self.pushed == self.popped && self.inherited == 0
+    }
+
+    #[inline(always)]
+    fn pop(&mut self) -> u64 {
+        if self.inherited > 0 {
+            self.inherited -= 1;
+            return 0;
+        }
+        self.popped += 1;
+        *self.cycles.at(self.popped - 1)
+    }
+
+    #[inline(always)]
+    fn push(&mut self, cycle: u64) {
+        if self.pushed - self.popped == self.cycles.room() {
+            self.cycles.grow();
+        }
+        *self.cycles.at(self.pushed) = cycle;
+        self.pushed += 1;
+    }
+}
+
+/// Indexed by [`TokenQueue`].
+pub(crate) struct Tokens([Queue; 4]);
 
 impl Tokens {
     pub fn new(inherited: PendingTokens) -> Tokens {
-        let bits = TokenQueue::ALL.map(|queue| u8::from(inherited[queue] > 0) << queue as u8);
-        Tokens { pending: inherited, filled: bits.iter().sum(), pushed: Default::default() }
+        Tokens(TokenQueue::ALL.map(|queue| Queue {
+            inherited: inherited[queue],
+            pushed: 0,
+            popped: 0,
+            cycles: Ring::with_room_for(8),
+        }))
     }
 
     pub fn pending(&self) -> PendingTokens {
-        self.pending
+        let mut pending = PendingTokens::default();
+        for (name, queue) in TokenQueue::ALL.into_iter().zip(&self.0) {
+            pending[name] = queue.inherited.saturating_add((queue.pushed - queue.popped) as u64);
+        }
+        pending
     }
 
     /// Takes a token from each of `queues`, if each has one, and gives the cycle of the latest.
-    #[inline]
+    #[inline(always)]
     pub fn pop(&mut self, queues: TokenQueues) -> Option<u64> {
-        if queues.bits() & !self.filled != 0 {
-            return None;
+        for queue in TokenQueue::ALL {
+            if queues.has(queue) && self.0[queue as usize].is_empty() {
+                return None;
+            }
         }
         let mut latest = 0;
-        for queue in queues {
-            let (pending, pushed) = (&mut self.pending[queue], &mut self.pushed[queue as usize]);
-            if *pending == pushed.len() as u64 {
-                latest = pushed.pop_front().unwrap_or(0).max(latest);
+        for queue in TokenQueue::ALL {
+            if queues.has(queue) {
+                latest = self.0[queue as usize].pop().max(latest);
             }
-            *pending -= 1;
-            self.filled &= !(u8::from(*pending == 0) << queue as u8);
         }
         Some(latest)
     }
 
-    #[inline]
-    pub fn push(&mut self, queues: TokenQueues, cycle: u64) {
-        self.filled |= queues.bits();
-        for queue in queues {
-            self.pending[queue] = self.pending[queue].saturating_add(1);
-            self.pushed[queue as usize].push_back(cycle);
-        }
+    #[inline(always)]
+    pub fn push(&mut self, queue: TokenQueue, cycle: u64) {
+        self.0[queue as usize].push(cycle);
     }
 }

@@ -5,7 +5,7 @@ use vta_isa::{Instruction, Loops, MemoryType, Operation, Padding, Transfer};
 
 use crate::bursts::{Bus, Rows};
 use crate::cache::Misses;
-use crate::channel::{Read, Reader};
+use crate::channel::{Channel, Read, Reader};
 use crate::padding::Filler;
 
 /// No instruction counts for longer, so that sums of cycles cannot overflow.
@@ -30,7 +30,7 @@ pub(crate) enum Work {
     /// It shares nothing, so its length is known.
     Timed { cycles: u64, bus_wait: u64 },
     /// It ends `stages` cycles after the read channel is done with it.
-    Read { read: Read, stages: u64 },
+    Read { stages: u64 },
 }
 
 impl Work {
@@ -41,6 +41,14 @@ impl Work {
         let cycles = moving.saturating_add(waiting).clamp(1, LONGEST);
         Work::Timed { cycles, bus_wait: waiting.min(cycles) }
     }
+}
+
+/// Whether an instruction can encode all of a transfer's sizes, as any that was decoded can.
+#[inline(always)]
+fn is_encodable(transfer: &Transfer) -> bool {
+    let Transfer { y_size, x_size, x_stride, padding, .. } = *transfer;
+    let Padding { top, bottom, left, right } = padding;
+    y_size | x_size | x_stride | top | bottom | left | right <= u16::MAX.into()
 }
 
 /// The transfer with each size cut to what an instruction can encode.
@@ -75,9 +83,9 @@ impl Hardware {
         }
     }
 
-    /// The work of an operation that begins in cycle `begin`.
+    /// The work of an operation that begins in cycle `begin`. Its read goes to `channel`.
     #[inline(always)]
-    pub fn work(&self, operation: &Operation, begin: u64) -> Work {
+    pub fn work(&self, operation: &Operation, begin: u64, channel: &mut Channel) -> Work {
         let timing = &self.timing;
         match (operation, timing.dma) {
             (Operation::Gemm(gemm), _) => self.steps(&gemm.loops, timing.gemm_step_cycles),
@@ -86,28 +94,33 @@ impl Hardware {
             }
             (Operation::Alu(alu), _) => self.steps(&alu.loops, timing.alu_step_cycles),
             (Operation::Load(load), Dma::RowByRow) => self.load_rows(&encodable(load)),
-            (Operation::Load(load), _) => self.load_queued(&encodable(load), begin),
+            (Operation::Load(load), _) if is_encodable(load) => {
+                self.load_queued(load, begin, channel)
+            }
+            (Operation::Load(load), _) => self.load_oversized(load, begin, channel),
             (Operation::Store(store), Dma::RowByRow) => self.store_rows(&encodable(store)),
             (Operation::Store(store), _) => self.store_bursts(&encodable(store)),
             (Operation::Finish, _) => Work::NONE,
         }
     }
 
+    #[inline(always)]
     fn steps(&self, loops: &Loops, step_cycles: u32) -> Work {
         let steps = loops.steps().saturating_mul(step_cycles.into()).min(LONGEST);
         let cycles = (steps + u64::from(self.timing.pipeline_cycles)).max(1);
         Work::Timed { cycles, bus_wait: 0 }
     }
 
+    #[inline(always)]
     fn element_bytes(&self, transfer: &Transfer) -> u64 {
         transfer.memory.dram_element_bytes(&self.config) as u64
     }
 
     #[inline(always)]
-    fn load_queued(&self, load: &Transfer, begin: u64) -> Work {
+    fn load_queued(&self, load: &Transfer, begin: u64, channel: &mut Channel) -> Work {
         let Some(rows) = load.dram_rows(&self.config) else { return Work::NONE };
         let element_bytes = self.element_bytes(load);
-        let read = Read {
+        channel.request(Read {
             reader: match load.memory {
                 MemoryType::Uop => Reader::MicroOps,
                 MemoryType::Inp | MemoryType::Wgt => Reader::Load,
@@ -118,9 +131,14 @@ impl Hardware {
             rows: rows.into(),
             element_bytes,
             filler: Filler::new(load, begin),
-        };
+        });
         // Every beat passes the channel's tag lookup, and parts of an element one more register.
-        Work::Read { read, stages: 1 + u64::from(element_bytes > self.bus.beat_bytes()) }
+        Work::Read { stages: 1 + u64::from(element_bytes > self.bus.beat_bytes()) }
+    }
+
+    #[cold]
+    fn load_oversized(&self, load: &Transfer, begin: u64, channel: &mut Channel) -> Work {
+        self.load_queued(&encodable(load), begin, channel)
     }
 
     fn store_bursts(&self, store: &Transfer) -> Work {
