@@ -142,6 +142,7 @@ impl Engine {
         let size = Size {
             instructions: if counts && *mode == Mode::Full { order.len() } else { 0 },
             has_lanes: *mode != Mode::Timing && Crew::is_worth_lanes(stream.steps, datapath),
+            steps: stream.steps,
         };
         let (completion, cycles) = Crew::run(
             self.threads,

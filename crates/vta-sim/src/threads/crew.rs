@@ -13,8 +13,15 @@ use crate::datapath::Datapath;
 
 /// Words multiplied in about 100 microseconds. Waking a helper takes up to half of that.
 const WORTHWHILE_WORDS: u64 = 6 << 20;
-/// Instructions whose cycles take as long to count.
-const WORTHWHILE_INSTRUCTIONS: usize = 2048;
+/// Counting the cycles of fewer instructions takes no longer than calling a helper to do it.
+const WORTHWHILE_INSTRUCTIONS: usize = 192;
+/// The data of an instruction takes about as long as this many steps,
+const STEPS_PER_INSTRUCTION: u64 = 16;
+/// and a launch of this many in all outlasts a helper's waking.
+const WORTHWHILE_STEPS: u64 = 12 << 10;
+/// Counting cycles does not start the pool until it would have saved about what that costs: after
+/// this many instructions in the process.
+const INSTRUCTIONS_FOR_POOL: usize = 2048;
 /// One launch seldom has work for more.
 const MAX_THREADS: usize = 16;
 /// How long one thread waits for another before it sleeps, from which it would be slow to wake.
@@ -32,6 +39,8 @@ const REST: Duration = Duration::from_millis(100);
 /// When a helper was last late.
 static WAS_LATE: Mutex<Option<Instant>> = Mutex::new(None);
 static IS_LINGERING: AtomicBool = AtomicBool::new(false);
+/// The instructions of launches that were worth a helper, up to [`INSTRUCTIONS_FOR_POOL`].
+static COUNTED: AtomicUsize = AtomicUsize::new(0);
 /// The threads of all large launches that are under way.
 static AT_WORK: AtomicUsize = AtomicUsize::new(0);
 
@@ -81,6 +90,24 @@ pub(crate) struct Size {
     pub(crate) instructions: usize,
     /// Whether it has steps enough for several lanes.
     pub(crate) has_lanes: bool,
+    /// GEMM and ALU steps.
+    pub(crate) steps: u64,
+}
+
+impl Size {
+    fn calls_for_helpers(self) -> bool {
+        let Size { instructions, has_lanes, steps } = self;
+        let effort = steps.saturating_add(instructions as u64 * STEPS_PER_INSTRUCTION);
+        let repays_pool = || {
+            COUNTED.load(Ordering::Relaxed) >= INSTRUCTIONS_FOR_POOL
+                || COUNTED.fetch_add(instructions, Ordering::Relaxed) + instructions
+                    >= INSTRUCTIONS_FOR_POOL
+        };
+        has_lanes
+            || (instructions >= WORTHWHILE_INSTRUCTIONS
+                && effort >= WORTHWHILE_STEPS
+                && repays_pool())
+    }
 }
 
 /// Waits until `is_done`, but not for long. To yield instead would lose a whole time slice on a
@@ -132,8 +159,7 @@ impl Crew<'_> {
         chore: impl FnOnce() -> Chore + Send,
         work: impl FnOnce(&Crew) -> Work,
     ) -> (Work, Option<Chore>) {
-        let is_large = size.has_lanes || size.instructions >= WORTHWHILE_INSTRUCTIONS;
-        let enrolled = (threads != 1 && is_large).then(|| Enrolled::new(threads));
+        let enrolled = (threads != 1 && size.calls_for_helpers()).then(|| Enrolled::new(threads));
         let threads = enrolled.as_ref().map_or(1, |enrolled| enrolled.0);
         let Some(pool) = (threads > 1).then(pool).flatten() else {
             return (work(&Crew { pool: None, lanes: 1, chore: &|| () }), Some(chore()));
