@@ -102,9 +102,10 @@ impl Batch {
     #[inline]
     pub(crate) fn push_nest(&mut self, position: usize, index: usize, nests: &Nests) {
         let nest = nests.get(index);
-        for (scratchpad, span) in nest.touched() {
-            self.reach(scratchpad, span.end);
-        }
+        let [inp, wgt, acc] = nest.extents;
+        self.reach(Scratchpad::Inp, inp);
+        self.reach(Scratchpad::Wgt, wgt);
+        self.reach(Scratchpad::Acc, acc);
         self.steps = self.steps.saturating_add(nest.loops.steps());
         self.tasks.push(Task { position, work: Work::Nest { index, feeds_out: false } });
     }

@@ -1,5 +1,5 @@
-//! All that needs no tensor data: micro-ops, faults and counters. The rest is gathered in batches
-//! for the datapath, so timing mode stops exactly where the others do.
+//! All that needs no tensor data: micro-ops, faults and counters. The rest goes to the datapath, at
+//! once or in batches, so timing mode stops exactly where the others do.
 
 use vta_device_api::{Completion, DeviceError};
 use vta_hw_config::{Core, Scratchpad};
@@ -19,6 +19,10 @@ use crate::plain::{self, Plain};
 use crate::stream::Stream;
 use crate::threads::{self, Crew};
 use crate::{Memory, Mode, Options};
+
+/// A stream whose instructions have fewer steps than this, on average, loses more by a second pass
+/// over batches than it gains by fetching weights ahead.
+const STEPS_FOR_BATCHES: u64 = 128;
 
 #[derive(Debug)]
 pub(crate) struct Control {
@@ -57,22 +61,22 @@ impl Control {
         deadline: Deadline,
     ) -> Result<Completion, DeviceError> {
         self.nests.expect(order.len());
-        if self.computes {
-            self.batch.expect(order.len(), crew.lanes());
-        }
+        let needs_batches = crew.lanes() > 1 || self.plain.core != Core::Reference;
+        let is_fine_grained = stream.steps < STEPS_FOR_BATCHES * stream.instructions.len() as u64;
         let counters = Counters::default();
-        let mut pass = Pass { control: self, stream, datapath, memory, crew, deadline, counters };
-        let issued = order.iter().try_for_each(|&position| pass.issue(position));
-        let computed = pass.compute();
-        let mut completion = Completion::default();
-        completion.counters = Some(pass.counters);
-        completion.findings = self.findings.take(&stream.instructions);
-        computed.and(issued).map(|()| completion)
+        if self.computes && is_fine_grained && !needs_batches {
+            let control = self;
+            Pass::<true> { control, stream, datapath, memory, crew, deadline, counters }.run(order)
+        } else {
+            let control = self;
+            Pass::<false> { control, stream, datapath, memory, crew, deadline, counters }.run(order)
+        }
     }
 }
 
-/// One launch on its way through.
-struct Pass<'a> {
+/// One launch on its way through. With `AT_ONCE` it is the reference core's, and each instruction's
+/// data is computed as soon as it has passed its checks.
+struct Pass<'a, const AT_ONCE: bool> {
     control: &'a mut Control,
     stream: &'a Stream,
     datapath: &'a mut Datapath,
@@ -82,7 +86,31 @@ struct Pass<'a> {
     counters: Counters,
 }
 
-impl Pass<'_> {
+impl<const AT_ONCE: bool> Pass<'_, AT_ONCE> {
+    #[inline(never)]
+    fn run(mut self, order: &[usize]) -> Result<Completion, DeviceError> {
+        if self.gathers() {
+            self.control.batch.expect(order.len(), self.crew.lanes());
+        }
+        let issued = order.iter().try_for_each(|&position| self.issue(position));
+        let computed = self.compute();
+        let mut completion = Completion::default();
+        completion.counters = Some(self.counters);
+        completion.findings = self.control.findings.take(&self.stream.instructions);
+        computed.and(issued).map(|()| completion)
+    }
+
+    #[inline(always)]
+    fn core(&self) -> Core {
+        if AT_ONCE { Core::Reference } else { self.control.plain.core }
+    }
+
+    /// Whether work on data goes into the batch.
+    #[inline(always)]
+    fn gathers(&self) -> bool {
+        !AT_ONCE && self.control.computes
+    }
+
     #[cold]
     fn fault(&self, kind: FindingKind, position: usize, cause: String) -> DeviceError {
         Finding::new(kind, [position], cause).listed_from(&self.stream.instructions).into()
@@ -97,7 +125,7 @@ impl Pass<'_> {
 
     /// Whether OUT is apart from ACC, and followed.
     fn follows_out(&self) -> bool {
-        self.control.computes && self.control.plain.core != Core::Reference
+        self.gathers() && self.core() != Core::Reference
     }
 
     /// Hands the batch to the datapath.
@@ -119,20 +147,27 @@ impl Pass<'_> {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn issue(&mut self, position: usize) -> Result<(), DeviceError> {
         let stream = self.stream;
         let instruction = &stream.instructions[position];
-        self.counters.count(instruction, &self.control.plain.config);
+        // Counting in each arm saves it a match of its own.
         match &instruction.operation {
-            Operation::Load(load) => self.load(load, position)?,
-            Operation::Store(store) => self.store(store, position)?,
+            Operation::Load(load) => {
+                self.counters.count(instruction, &self.control.plain.config);
+                self.load(load, position)?;
+            }
+            Operation::Store(store) => {
+                self.counters.count(instruction, &self.control.plain.config);
+                self.store(store, position)?;
+            }
             Operation::Gemm(Gemm { loops, .. }) | Operation::Alu(Alu { loops, .. }) => {
+                self.counters.count(instruction, &self.control.plain.config);
                 self.nest(instruction, loops, position)?;
             }
             Operation::Finish => {}
         }
-        if self.control.batch.is_full() { self.compute() } else { Ok(()) }
+        if self.gathers() && self.control.batch.is_full() { self.compute() } else { Ok(()) }
     }
 
     /// Faults if the instruction reaches past a scratchpad, judged without its micro-ops.
@@ -146,10 +181,10 @@ impl Pass<'_> {
     /// Meets the differences of an instruction that runs no micro-ops.
     #[inline]
     fn meet_own(&mut self, position: usize) -> Result<(), DeviceError> {
-        let Plain { config, core } = &self.control.plain;
-        if *core == Core::Reference {
+        if self.core() == Core::Reference {
             return Ok(());
         }
+        let config = &self.control.plain.config;
         self.meet(Differences::of(&self.stream.instructions[position], config, &[]), position)
     }
 
@@ -181,11 +216,13 @@ impl Pass<'_> {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn load(&mut self, asked: &Transfer, position: usize) -> Result<(), DeviceError> {
         self.check_transfer(asked, position)?;
-        let Plain { config, core } = self.control.plain;
-        let altered = plain::load_as_run_by(core, asked);
+        if AT_ONCE && asked.x_size == 0 {
+            return Ok(());
+        }
+        let altered = plain::load_as_run_by(self.core(), asked);
         if let Some(altered) = &altered {
             self.check_altered_load(asked, altered, position)?;
         }
@@ -194,10 +231,13 @@ impl Pass<'_> {
         if entries.is_empty() {
             return Ok(());
         }
-        let rows = load.dram_rows(&config);
+        let rows = load.dram_rows(&self.control.plain.config);
         // Micro-ops are read at once, and threads read all their data before any of them stores.
         let reads_early = load.memory == MemoryType::Uop || self.crew.lanes() > 1;
-        if reads_early && rows.is_some_and(|rows| self.control.batch.may_store_to(&rows)) {
+        if !AT_ONCE
+            && reads_early
+            && rows.is_some_and(|rows| self.control.batch.may_store_to(&rows))
+        {
             self.compute()?;
         }
         let dram = rows.map_or(Ok(&[][..]), |rows| self.memory.readable(&rows));
@@ -207,7 +247,11 @@ impl Pass<'_> {
             self.control.micro_ops.load(load, dram);
             return self.deadline.spend(entries.len() as u64).map_err(|_| self.timed_out(position));
         }
-        if self.control.computes {
+        if AT_ONCE {
+            let done = self.datapath.load(load, dram, &mut self.deadline);
+            return done.map_err(|_| self.timed_out(position));
+        }
+        if self.gathers() {
             self.control.batch.push_load(position, *load);
         }
         if self.follows_out() && matches!(load.memory, MemoryType::Acc | MemoryType::Acc8) {
@@ -239,14 +283,20 @@ impl Pass<'_> {
             .map_or(Ok(()), |cause| Err(self.fault(FindingKind::DramOutOfRange, position, cause)))
     }
 
-    #[inline]
+    #[inline(always)]
     fn store(&mut self, store: &Transfer, position: usize) -> Result<(), DeviceError> {
         self.check_transfer(store, position)?;
         let Some(rows) = store.dram_rows(&self.control.plain.config) else { return Ok(()) };
-        if let Err(cause) = self.memory.writable(&rows) {
-            return Err(self.fault(FindingKind::DramOutOfRange, position, cause));
+        let dram = match self.memory.writable(&rows) {
+            Ok(dram) => dram,
+            Err(cause) => return Err(self.fault(FindingKind::DramOutOfRange, position, cause)),
+        };
+        if AT_ONCE {
+            self.datapath.pads.acc.reach(plain::entries_of(store).end);
+            let done = self.datapath.store(store, dram, &mut self.deadline);
+            return done.map_err(|_| self.timed_out(position));
         }
-        if self.control.computes {
+        if self.gathers() {
             self.control.batch.push_store(position, *store, &rows);
         }
         if self.follows_out() {
@@ -255,7 +305,7 @@ impl Pass<'_> {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn nest(
         &mut self,
         instruction: &Instruction,
@@ -274,14 +324,18 @@ impl Pass<'_> {
         }
         let Control { codec, plain, micro_ops, nests, .. } = &mut *self.control;
         let encoded = micro_ops.fetch(loops.micro_ops());
-        let met = nests.meet((codec, plain), instruction, &self.stream.encoded[position], &encoded);
+        let met = nests.meet((codec, plain), instruction, &self.stream.encoded[position], encoded);
         let index =
             met.map_err(|cause| self.fault(FindingKind::SramOutOfRange, position, cause))?;
+        if AT_ONCE {
+            let done = self.datapath.run_nest(&self.control.nests, index, &mut self.deadline);
+            return done.map_err(|_| self.timed_out(position));
+        }
         self.deadline
             .spend(loops.micro_ops().len() as u64)
             .map_err(|_| self.timed_out(position))?;
         self.meet(self.control.nests.get(index).differences, position)?;
-        if self.control.computes {
+        if self.gathers() {
             self.control.batch.push_nest(position, index, &self.control.nests);
         }
         if self.follows_out() {

@@ -6,7 +6,7 @@ use vta_isa::{Gemm, MemoryType, MicroOp, Operation, Transfer};
 use crate::Memory;
 use crate::batch::{Batch, Work};
 use crate::deadline::{Deadline, Expired};
-use crate::kernels::{Elementwise, Function, Kernels, Lookahead, Plan, Sweep};
+use crate::kernels::{Elementwise, Kernels, Lookahead, Plan, Sweep};
 use crate::nest::{Method, Nest, Nests};
 use crate::plain::{self, Plain};
 use crate::scratchpads::{Packing, Scratchpads};
@@ -133,16 +133,17 @@ impl Datapath {
 
     /// `dram` begins at the first element.
     #[inline(always)]
-    fn load(
+    pub(crate) fn load(
         &mut self,
         load: &Transfer,
         dram: &[u8],
         deadline: &mut Deadline,
     ) -> Result<(), Expired> {
-        let entry_values = self.pads.get(load.memory.scratchpad()).entry_values;
-        deadline.spend((plain::entries_of(load).len() * entry_values) as u64)?;
+        let (pad, entries) = (self.pads.get_mut(load.memory.scratchpad()), plain::entries_of(load));
+        deadline.spend((entries.len() * pad.entry_values) as u64)?;
+        pad.reach(entries.end);
         match &self.kernels {
-            Some(kernels) if kernels.can_load(load) => kernels.load(&mut self.pads, load, dram),
+            Some(kernels) if kernels.can_load(load) => kernels.load(pad, load, dram),
             _ => self.plain.load(&mut self.pads, load, dram),
         }
         Ok(())
@@ -150,7 +151,7 @@ impl Datapath {
 
     /// `dram` begins at the first element.
     #[inline]
-    fn store(
+    pub(crate) fn store(
         &self,
         store: &Transfer,
         dram: &mut [u8],
@@ -164,7 +165,22 @@ impl Datapath {
         Ok(())
     }
 
-    #[inline]
+    /// Runs a nest of the reference core that is in no batch.
+    #[inline(always)]
+    pub(crate) fn run_nest(
+        &mut self,
+        nests: &Nests,
+        index: usize,
+        deadline: &mut Deadline,
+    ) -> Result<(), Expired> {
+        let [inp, wgt, acc] = nests.get(index).extents;
+        self.pads.inp.reach(inp);
+        self.pads.wgt.reach(wgt);
+        self.pads.acc.reach(acc);
+        self.nest(nests, index, false, &mut Lookahead::default(), deadline)
+    }
+
+    #[inline(always)]
     fn nest(
         &mut self,
         nests: &Nests,
@@ -189,14 +205,16 @@ impl Datapath {
                 }
                 _ if !has_vectors => {}
                 Method::Alu(work) => return steps.alu(work).map(|()| steps.copy_out(feeds_out)),
-                Method::Reset(gemm) if !feeds_out || plain.core != Core::Hls => {
-                    return steps.reset(gemm).map(|()| steps.copy_out(feeds_out));
+                Method::Reset(work) if !feeds_out || plain.core != Core::Hls => {
+                    return steps.alu(work).map(|()| steps.copy_out(feeds_out));
                 }
                 // The HLS core leaves in OUT the sums that it would have made without the reset.
-                Method::Reset(gemm) if writes_each_once() => {
-                    steps.gemm(gemm, lookahead)?;
+                Method::Reset(work) if writes_each_once() => {
+                    if let Operation::Gemm(gemm) = &nest.operation {
+                        steps.gemm(gemm, lookahead)?;
+                    }
                     steps.copy_out(true);
-                    return steps.reset(gemm);
+                    return steps.alu(work);
                 }
                 Method::Reset(_) | Method::Plain => {}
             }
@@ -221,6 +239,7 @@ struct Steps<'a> {
 }
 
 impl Steps<'_> {
+    #[inline(always)]
     fn gemm(&mut self, gemm: &Gemm, lookahead: &mut Lookahead) -> Result<(), Expired> {
         let Steps { plain, kernels, nest, micro_ops, .. } = *self;
         let products = self.pads.acc.entry_values as u64 * plain.config.block_in() as u64;
@@ -253,19 +272,16 @@ impl Steps<'_> {
 
     #[inline(always)]
     fn alu(&mut self, work: &Elementwise) -> Result<(), Expired> {
-        let values = (self.micro_ops.len() * self.pads.acc.entry_values) as u64;
-        Sweep::try_each(&self.nest.loops, |sweep| {
+        let micro_ops = &self.micro_ops[..work.loops.micro_ops().len()];
+        let values = (micro_ops.len() * self.pads.acc.entry_values) as u64;
+        Sweep::try_each(&work.loops, |sweep| {
             self.deadline.spend(sweep.rounds() as u64 * values)?;
-            self.kernels.alu(&mut self.pads.acc, work, sweep, self.micro_ops);
+            self.kernels.alu(&mut self.pads.acc, work, sweep, micro_ops);
             Ok(())
         })
     }
 
-    fn reset(&mut self, gemm: &Gemm) -> Result<(), Expired> {
-        let Gemm { dst, src, .. } = *gemm;
-        self.alu(&Elementwise { function: Function::Zero, immediate: None, dst, src, bits: 32 })
-    }
-
+    #[inline(always)]
     fn copy_out(&mut self, feeds_out: bool) {
         if feeds_out {
             let Scratchpads { acc, out, .. } = self.pads;

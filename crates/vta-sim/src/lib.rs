@@ -8,8 +8,8 @@
 //! - **Meaning is written once.** `plain` says what each instruction does on each core. Every vector
 //!   kernel is tested against it, and it runs whatever no kernel can.
 //! - **Control is apart from data.** `control` follows tokens and micro-ops and finds every fault
-//!   without tensor data, which is all of timing mode but the model. It hands batches of checked
-//!   tasks to the `datapath`.
+//!   without tensor data, which is all of timing mode but the model. It hands checked tasks to
+//!   the `datapath`: in batches, or one by one where they are small.
 //! - **Data lies as the kernels want it.** A LOAD repacks inputs and weights, and a GEMM that recurs
 //!   becomes a plan that keeps its accumulators in registers.
 //! - **Threads share nothing.** A batch is cut into lanes with scratchpads of their own.

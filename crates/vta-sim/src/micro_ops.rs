@@ -1,6 +1,5 @@
 //! The UOP scratchpad. Faults depend on it, so every mode keeps it.
 
-use std::borrow::Cow;
 use std::ops::Range;
 
 use vta_hw_config::{Config, Core, Scratchpad};
@@ -18,12 +17,14 @@ pub(crate) struct MicroOps {
     entries: Vec<Encoded>,
     /// The index at which the core wraps round.
     wrap: usize,
+    /// The latest range that wrapped round.
+    wrapped: Vec<Encoded>,
 }
 
 impl MicroOps {
     pub(crate) fn new(core: Core) -> MicroOps {
         let wrap = Limits::of(core).micro_op_wrap.map_or(usize::MAX, |wrap| wrap as usize);
-        MicroOps { entries: Vec::new(), wrap }
+        MicroOps { entries: Vec::new(), wrap, wrapped: Vec::new() }
     }
 
     #[inline]
@@ -51,13 +52,23 @@ impl MicroOps {
 
     /// The micro-ops that the core finds at these indices.
     #[inline]
-    pub(crate) fn fetch(&mut self, range: Range<usize>) -> Cow<'_, [Encoded]> {
+    pub(crate) fn fetch(&mut self, range: Range<usize>) -> &[Encoded] {
+        if range.end <= self.entries.len() {
+            &self.entries[range]
+        } else {
+            self.fetch_beyond(range)
+        }
+    }
+
+    /// For a range that reaches past what was loaded, or wraps round.
+    #[cold]
+    fn fetch_beyond(&mut self, range: Range<usize>) -> &[Encoded] {
         self.reach(range.end.min(self.wrap));
         if range.end <= self.wrap {
-            Cow::Borrowed(&self.entries[range])
-        } else {
-            range.map(|index| self.get(index)).collect()
+            return &self.entries[range];
         }
+        self.wrapped = range.map(|index| self.get(index)).collect();
+        &self.wrapped
     }
 
     pub(crate) fn get(&self, index: usize) -> Encoded {

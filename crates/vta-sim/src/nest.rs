@@ -30,7 +30,7 @@ pub(crate) enum Method {
     /// Only the plain version follows the core here.
     Plain,
     Gemm(Gemm),
-    Reset(Gemm),
+    Reset(Elementwise),
     Alu(Elementwise),
 }
 
@@ -42,6 +42,8 @@ pub(crate) struct Nest {
     pub(crate) differences: Differences,
     pub(crate) method: Method,
     spans: [Range<usize>; 3],
+    /// The entries of INP, WGT and ACC below which it stays.
+    pub(crate) extents: [usize; 3],
     /// How often it has been met.
     pub(crate) uses: u64,
     pub(crate) plan: OnceLock<Box<Plan>>,
@@ -88,9 +90,11 @@ impl Nests {
     /// Makes room for the nests that a stream of this length is likely to bring.
     pub(crate) fn expect(&mut self, instructions: usize) {
         if self.nests.is_empty() {
-            let likely = (instructions / 3).min(256);
+            let likely = (instructions / 2).min(256);
             self.nests.reserve(likely);
             self.known.reserve(likely);
+            self.encoded.reserve(4 * likely);
+            self.decoded.reserve(4 * likely);
         }
     }
 
@@ -112,7 +116,7 @@ impl Nests {
 
     /// The index of the nest that `instruction` makes with these micro-ops, or else the message of
     /// its `sram-out-of-range` fault.
-    #[inline]
+    #[inline(always)]
     #[expect(clippy::cast_possible_truncation, reason = "splits bits into words")]
     pub(crate) fn meet(
         &mut self,
@@ -166,7 +170,15 @@ impl Nests {
         self.encoded.extend_from_slice(encoded);
         self.decoded.extend(encoded.iter().map(|encoded| codec.decode_micro_op(encoded)));
         let micro_ops = &mut self.decoded[first..];
-        if let Some(overrun) = instruction.sram_overrun(config, micro_ops) {
+        let mut spans = spans(&loops, factors, micro_ops);
+        let is_past = |span: &Range<usize>, scratchpad: Option<Scratchpad>| {
+            scratchpad.is_some_and(|scratchpad| span.end > config.depth(scratchpad) as usize)
+        };
+        if (is_past(&spans[0], Some(Scratchpad::Acc))
+            || is_past(&spans[1], read[0])
+            || is_past(&spans[2], read[1]))
+            && let Some(overrun) = instruction.sram_overrun(config, micro_ops)
+        {
             self.encoded.truncate(first);
             self.decoded.truncate(first);
             return Err(overrun);
@@ -179,9 +191,9 @@ impl Nests {
             for (micro_op, encoded) in micro_ops.iter_mut().zip(encoded) {
                 *micro_op = micro_ops::decode_with_narrow_src(encoded, config);
             }
+            spans = self::spans(&loops, factors, micro_ops);
         }
 
-        let mut spans = spans(&loops, factors, micro_ops);
         let mut wraps = false;
         for (span, scratchpad) in spans[1..].iter_mut().zip(read) {
             let depth = scratchpad.map_or(0, |scratchpad| config.depth(scratchpad) as usize);
@@ -191,14 +203,14 @@ impl Nests {
             }
         }
         let method = match instruction.operation {
-            Operation::Gemm(gemm) if !wraps => {
-                if gemm.reset {
-                    Method::Reset(gemm)
-                } else {
-                    Method::Gemm(gemm)
-                }
+            _ if wraps => Method::Plain,
+            Operation::Gemm(Gemm { reset: true, dst, src, .. }) => {
+                let (function, immediate) = (Function::Zero, Some(0));
+                let zero = Elementwise { function, immediate, loops, dst, src, bits: 32 };
+                Method::Reset(zero.flattened(micro_ops))
             }
-            Operation::Alu(alu) if !wraps => alu_method(plain, &alu, differences),
+            Operation::Gemm(gemm) => Method::Gemm(gemm),
+            Operation::Alu(alu) => alu_method(plain, &alu, micro_ops, differences),
             _ => Method::Plain,
         };
         let planned = match method {
@@ -207,12 +219,15 @@ impl Nests {
         };
         let runs = loops.steps().min(spans[0].len() as u64);
         self.items += 32 + encoded.len() as u64 + runs + planned * config.batch() as u64;
+        let [dst, src, wgt] = [spans[0].end, spans[1].end, spans[2].end];
+        let is_alu = matches!(instruction.operation, Operation::Alu(_));
         self.nests.push(Nest {
             operation: instruction.operation,
             loops,
             differences,
             method,
             spans,
+            extents: if is_alu { [0, 0, dst.max(src)] } else { [src, wgt, dst] },
             uses: 1,
             plan: OnceLock::new(),
             written: OnceLock::new(),
@@ -224,6 +239,7 @@ impl Nests {
 }
 
 /// The entries from the lowest to the highest at dst, src and wgt.
+#[inline(always)]
 fn spans(loops: &Loops, factors: [Factors; 3], micro_ops: &[MicroOp]) -> [Range<usize>; 3] {
     let (mut lowest, mut highest) = ([u32::MAX; 3], [0; 3]);
     for micro_op in micro_ops {
@@ -238,7 +254,7 @@ fn spans(loops: &Loops, factors: [Factors; 3], micro_ops: &[MicroOp]) -> [Range<
     })
 }
 
-fn alu_method(plain: &Plain, alu: &Alu, differences: Differences) -> Method {
+fn alu_method(plain: &Plain, alu: &Alu, micro_ops: &[MicroOp], differences: Differences) -> Method {
     let Plain { config, core } = plain;
     let beyond_kernels = differences.iter().any(|difference| {
         let changes_only_the_amount =
@@ -256,11 +272,13 @@ fn alu_method(plain: &Plain, alu: &Alu, differences: Differences) -> Method {
         AluOp::Mul => (Function::Mul, imm),
         AluOp::Shr => (Function::Shift, plain::shift_amount(*core, config, imm, alu.imm)),
     };
-    Method::Alu(Elementwise {
+    let work = Elementwise {
         function,
         immediate: alu.use_imm.then_some(imm),
+        loops: alu.loops,
         dst: alu.dst,
         src: alu.src,
         bits: config.value_bits(Scratchpad::Acc),
-    })
+    };
+    Method::Alu(work.flattened(micro_ops))
 }

@@ -68,6 +68,33 @@ pub(crate) fn entries_of(transfer: &Transfer) -> Range<usize> {
     first..first.saturating_add((width as usize).saturating_mul(height as usize))
 }
 
+/// Where a transfer's data lies among its entries. Rows that meet in DRAM too count as one.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Rows {
+    /// Entries of padding before the first row.
+    pub(crate) first: usize,
+    pub(crate) count: usize,
+    pub(crate) length: usize,
+    /// Entries of padding between two rows.
+    pub(crate) gap: usize,
+}
+
+impl Rows {
+    #[inline(always)]
+    pub(crate) fn of(transfer: &Transfer) -> Rows {
+        let Padding { top, left, right, .. } = transfer.padding;
+        let (mut count, mut length) = (transfer.y_size as usize, transfer.x_size as usize);
+        let gap = (left + right) as usize;
+        let first = top as usize * (length + gap) + left as usize;
+        if length == 0 {
+            count = 0;
+        } else if gap == 0 && transfer.x_stride == transfer.x_size {
+            (count, length) = (count.min(1), count * length);
+        }
+        Rows { first, count, length, gap }
+    }
+}
+
 /// Visits a transfer's entries in order. Each row comes with the position of its first element
 /// after `dram_base`, and padding with `None`.
 #[inline(always)]
@@ -75,24 +102,15 @@ pub(crate) fn for_each_piece(
     transfer: &Transfer,
     mut visit: impl FnMut(Range<usize>, Option<usize>),
 ) {
-    let Padding { top, left, right, .. } = transfer.padding;
-    let all = entries_of(transfer);
-    let (mut rows, mut length) = (transfer.y_size as usize, transfer.x_size as usize);
-    let gap = (left + right) as usize;
-    let mut start = all.start + top as usize * (length + gap) + left as usize;
-    if length == 0 {
-        rows = 0;
-    } else if gap == 0 && transfer.x_stride == transfer.x_size {
-        (rows, length) = (rows.min(1), rows * length);
-    }
-    let mut done = all.start;
-    for row in 0..rows {
+    let (all, rows) = (entries_of(transfer), Rows::of(transfer));
+    let (mut done, mut start) = (all.start, all.start + rows.first);
+    for row in 0..rows.count {
         if done < start {
             visit(done..start, None);
         }
-        done = start + length;
+        done = start + rows.length;
         visit(start..done, Some(row * transfer.x_stride as usize));
-        start = done + gap;
+        start = done + rows.gap;
     }
     if done < all.end {
         visit(done..all.end, None);

@@ -6,6 +6,8 @@ use bytemuck::{Pod, Zeroable};
 use vta_hw_config::{Config, Scratchpad};
 
 const LINE_WORDS: usize = 16;
+/// A scratchpad sets aside up to 128 KiB at once, so as not to be copied each time it grows.
+const RESERVED_LINES: usize = 2048;
 
 /// One cache line, so that no vector access straddles two.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -35,6 +37,9 @@ impl Packing {
 #[derive(Clone, Debug)]
 pub(crate) struct Pad {
     lines: Vec<Line>,
+    /// The entries that exist, and those that can.
+    reached: usize,
+    depth: usize,
     /// Words in an entry.
     pub(crate) entry_words: usize,
     /// Values in an entry.
@@ -57,6 +62,8 @@ impl Pad {
         };
         Pad {
             lines: Vec::new(),
+            reached: 0,
+            depth: config.depth(scratchpad) as usize,
             entry_words: rows * columns / per_word,
             entry_values: rows * columns,
             columns,
@@ -69,10 +76,24 @@ impl Pad {
     /// Makes sure that the entries below `end` exist.
     #[inline]
     pub(crate) fn reach(&mut self, end: usize) {
-        let lines = (end * self.entry_words).div_ceil(LINE_WORDS);
-        if self.lines.len() < lines {
-            self.lines.resize(lines, Line([self.zero; LINE_WORDS]));
+        if self.reached < end {
+            self.grow(end);
         }
+    }
+
+    #[cold]
+    fn grow(&mut self, end: usize) {
+        let lines = |entries: usize| (entries * self.entry_words).div_ceil(LINE_WORDS);
+        if self.lines.is_empty() {
+            self.lines.reserve(lines(self.depth).min(RESERVED_LINES).max(lines(end)));
+        }
+        let lines = lines(end).max(self.lines.len());
+        match self.zero {
+            // A constant lets the compiler call `memset`.
+            0 => self.lines.resize(lines, Line::zeroed()),
+            zero => self.lines.resize(lines, Line([zero; LINE_WORDS])),
+        }
+        self.reached = end;
     }
 
     #[inline]
@@ -158,7 +179,7 @@ impl Scratchpads {
         Scratchpads { inp, wgt, acc, out }
     }
 
-    /// Takes over the memory of others, with whatever it holds.
+    /// Takes over the memory of others, with whatever it holds, before its own is first touched.
     pub(crate) fn take_memory_of(&mut self, others: Scratchpads) {
         let Scratchpads { inp, wgt, acc, out } = others;
         (self.inp.lines, self.wgt.lines) = (inp.lines, wgt.lines);

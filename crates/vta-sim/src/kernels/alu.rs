@@ -1,6 +1,6 @@
 //! ALU steps and resets. Steps keep their order, so any indices give the plain version's result.
 
-use vta_isa::{Factors, MicroOp};
+use vta_isa::{Factors, Loops, MicroOp, SramIndex};
 
 use super::Sweep;
 use crate::plain::{shift, wrap};
@@ -23,6 +23,8 @@ pub(crate) struct Elementwise {
     pub(crate) function: Function,
     /// The right operand, unless it is the entry at src.
     pub(crate) immediate: Option<i32>,
+    /// The instruction's, or others with the same steps that take only its first micro-op.
+    pub(crate) loops: Loops,
     pub(crate) dst: Factors,
     pub(crate) src: Factors,
     /// The width at which results wrap.
@@ -32,6 +34,75 @@ pub(crate) struct Elementwise {
 impl Elementwise {
     /// An ACC entry must have a multiple of this many values.
     pub(crate) const LEAST_VALUES: usize = 4;
+
+    /// The same steps in the same order, in fewer and longer loops where the indices advance evenly.
+    /// Most instructions go through a tile entry by entry, and then become one loop.
+    #[inline]
+    pub(crate) fn flattened(self, micro_ops: &[MicroOp]) -> Elementwise {
+        let Elementwise { loops, dst, src, .. } = self;
+        // An src that is not read has no say.
+        let reads = u32::from(self.immediate.is_none());
+        let level = |rounds, dst, src: u32| Level { rounds, advance: [dst, src * reads] };
+        let outer = level(loops.iter_out, dst.outer, src.outer);
+        let inner = level(loops.iter_in, dst.inner, src.inner);
+        let (outer, inner) = match inner.joined(outer) {
+            Some(both) => (Level::ONCE, both),
+            None => (outer, inner),
+        };
+        let indices = |micro_op: &MicroOp| [micro_op.dst.0, micro_op.src.0 * reads];
+        let (outer, inner, uop_end) = match Level::through(micro_ops.iter().map(indices)) {
+            Some(innermost) => {
+                let one = SramIndex(loops.uop_begin.0 + 1);
+                match innermost.joined(inner) {
+                    Some(both) => (outer, both, one),
+                    None if outer.rounds == 1 => (inner, innermost, one),
+                    None => (outer, inner, loops.uop_end),
+                }
+            }
+            None => (outer, inner, loops.uop_end),
+        };
+        let [dst, src] =
+            [0, 1].map(|nth| Factors { outer: outer.advance[nth], inner: inner.advance[nth] });
+        let loops = Loops { iter_out: outer.rounds, iter_in: inner.rounds, uop_end, ..loops };
+        Elementwise { loops, dst, src, ..self }
+    }
+}
+
+/// One loop, with its advance at dst and src.
+#[derive(Clone, Copy)]
+struct Level {
+    rounds: u32,
+    advance: [u32; 2],
+}
+
+impl Level {
+    const ONCE: Level = Level { rounds: 1, advance: [0; 2] };
+
+    /// The loop that visits these indices, if they rise evenly.
+    #[inline(always)]
+    fn through(mut indices: impl Iterator<Item = [u32; 2]>) -> Option<Level> {
+        let (mut last, mut level) = (indices.next()?, Level::ONCE);
+        for next in indices {
+            let advance = [next[0].checked_sub(last[0])?, next[1].checked_sub(last[1])?];
+            if level.rounds > 1 && advance != level.advance {
+                return None;
+            }
+            (last, level) = (next, Level { rounds: level.rounds + 1, advance });
+        }
+        Some(level)
+    }
+
+    /// This loop and the one around it as one, if each outer round goes on where the last ended.
+    #[inline(always)]
+    fn joined(self, outer: Level) -> Option<Level> {
+        if self.rounds == 1 {
+            return Some(outer);
+        }
+        let ends = self.advance.map(|advance| u64::from(advance) * u64::from(self.rounds));
+        let rounds = self.rounds.checked_mul(outer.rounds)?;
+        (outer.rounds == 1 || ends == outer.advance.map(u64::from))
+            .then_some(Level { rounds, ..self })
+    }
 }
 
 #[inline(always)]

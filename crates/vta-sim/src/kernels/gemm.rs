@@ -5,17 +5,19 @@
 #![expect(clippy::needless_range_loop, reason = "constant ranges unroll into registers")]
 
 use std::array::from_fn;
+use std::ops::Range;
 
 use vta_hw_config::{Config, Scratchpad};
-use vta_isa::{Gemm, MicroOp};
+use vta_isa::{Gemm, MicroOp, Transfer};
 
 use super::lanes::Lanes;
 use super::plan::{Row, Term};
+use super::transfer::Elements;
 use super::{Lookahead, Plan, Sweep};
-use crate::scratchpads::{Packing, Scratchpads};
+use crate::scratchpads::{Packing, Pad, Scratchpads};
 
-/// Packs int8 weights, in rows of a given multiple of 16 bytes, into words.
-pub(super) type PackBytes = unsafe fn(&[u8], usize, &mut [i32]);
+/// Loads int8 weights whose rows have a given multiple of 16 bytes.
+pub(super) type PackBytes = unsafe fn(&mut Pad, &Transfer, Elements, usize);
 
 /// One tiling of one kind of [`Lanes`]. Its functions need the host to support them, and a
 /// [`Shape`] that this kernel gave for a geometry that it suits.
@@ -154,7 +156,10 @@ impl Origin {
 /// # Safety
 /// The host supports `L`, and the terms lie inside WGT.
 #[inline(always)]
-unsafe fn start<L: Lanes, const V: usize>(origin: Origin, terms: &[Term]) -> [L::Sums; V] {
+unsafe fn start<L: Lanes, const V: usize>(
+    origin: Origin,
+    terms: impl Iterator<Item = Term>,
+) -> [L::Sums; V] {
     // SAFETY: as the caller vouches.
     unsafe {
         let mut start = [L::zero(); V];
@@ -184,7 +189,7 @@ unsafe fn start<L: Lanes, const V: usize>(origin: Origin, terms: &[Term]) -> [L:
 unsafe fn tile<L: Lanes, const R: usize, const V: usize>(
     origin: Origin,
     rows: &[Row],
-    terms: &[Term],
+    terms: impl Iterator<Item = Term>,
     start: [L::Sums; V],
 ) {
     let rows = &rows[..R];
@@ -232,15 +237,19 @@ pub(super) unsafe fn planned<L: Lanes, const R: usize, const V: usize>(
 ) {
     let shape = plan.shape();
     let origin = Origin::checked(pads, &shape, round, plan.extents());
-    lookahead.spread_over(plan.all_rows() / R);
+    lookahead.spread_over(|| plan.all_rows() / R);
     for (all_rows, terms) in plan.blocks() {
+        let terms = terms.iter().copied();
         // Tiles of nearly equal height: a low one waits for its own sums.
         let tiles = all_rows.len().div_ceil(R);
-        let (height, taller) = (all_rows.len() / tiles, all_rows.len() % tiles);
+        let (height, taller) = match tiles {
+            1 => (all_rows.len(), 0),
+            _ => (all_rows.len() / tiles, all_rows.len() % tiles),
+        };
         for panel in 0..shape.block_out / (V * L::COUNT) {
             let origin = origin.panel(&shape, panel * V * L::COUNT);
             // SAFETY: the plan's extents cover its terms in every panel, and were checked.
-            let start = unsafe { start::<L, V>(origin, terms) };
+            let start = unsafe { start::<L, V>(origin, terms.clone()) };
             let mut rows = all_rows;
             for nth in 0..tiles {
                 lookahead.advance();
@@ -250,7 +259,7 @@ pub(super) unsafe fn planned<L: Lanes, const R: usize, const V: usize>(
                         match height {
                             $($height if const { $height <= R } => {
                                 // SAFETY: the extents cover the plan's rows too.
-                                unsafe { tile::<L, $height, V>(origin, rows, terms, start) }
+                                unsafe { tile::<L, $height, V>(origin, rows, terms.clone(), start) }
                             })*
                             _ => unreachable!("no kernel has taller tiles"),
                         }
@@ -263,7 +272,7 @@ pub(super) unsafe fn planned<L: Lanes, const R: usize, const V: usize>(
     }
 }
 
-/// Runs steps one by one, for instructions too small to repay a plan.
+/// Runs steps a micro-op at a time, for instructions too small to repay a plan.
 ///
 /// # Safety
 /// The host supports `L`, and the shape is that of `L` and `V`.
@@ -290,7 +299,7 @@ pub(super) unsafe fn stepwise<L: Lanes, const V: usize>(
 /// # Safety
 /// As for [`stepwise`].
 #[inline(always)]
-#[expect(clippy::cast_possible_truncation, reason = "an entry has under 2^32 words")]
+#[expect(clippy::cast_possible_truncation, reason = "a scratchpad has under 2^32 words")]
 unsafe fn steps<L: Lanes, const V: usize>(
     shape: &Shape,
     pads: &mut Scratchpads,
@@ -299,38 +308,59 @@ unsafe fn steps<L: Lanes, const V: usize>(
     micro_ops: &[MicroOp],
 ) {
     let (panel_width, words) = (V * L::COUNT, shape.entry_words());
-    let indices = |micro_op: &MicroOp| {
-        [micro_op.dst, micro_op.src, micro_op.wgt].map(|index| index.0 as usize)
+    let factors = [gemm.dst, gemm.src, gemm.wgt];
+    let outer = (&sweep.outer, factors.map(|by| by.outer as usize));
+    let inner = (&sweep.inner, factors.map(|by| by.inner as usize));
+    // Any order is exact. The loop that keeps its weights, or else the longer, goes innermost.
+    let rank = |(rounds, advance): (&Range<usize>, [usize; 3])| {
+        (advance[2] == 0 && rounds.len() > 1, rounds.len())
     };
-    let offsets = |outer: usize, inner: usize| {
-        [gemm.dst, gemm.src, gemm.wgt]
-            .map(|by| outer * by.outer as usize + inner * by.inner as usize)
-    };
-    let highest =
-        micro_ops.iter().map(indices).fold([0; 3], |a, b| from_fn(|nth| a[nth].max(b[nth])));
-    let last = offsets(sweep.outer.end.saturating_sub(1), sweep.inner.end.saturating_sub(1));
-    let extents = from_fn(|nth| (highest[nth] + last[nth] + 1) * words[nth]);
-    let origin = Origin::checked(pads, shape, [0; 3], extents);
-    for outer in sweep.outer.clone() {
-        for inner in sweep.inner.clone() {
-            let origin = origin.entries(shape, offsets(outer, inner));
-            for micro_op in micro_ops {
-                let origin = origin.entries(shape, indices(micro_op));
-                for panel in 0..shape.block_out / panel_width {
-                    let origin = origin.panel(shape, panel * panel_width);
-                    for word in (0..shape.row_words / L::TERM_WORDS).map(|nth| nth * L::TERM_WORDS)
-                    {
-                        let term = [Term { inp: word as u32, wgt: (word * panel_width) as u32 }];
-                        // SAFETY: the term lies inside entries that the extents cover.
-                        let start = unsafe { start::<L, V>(origin, &term) };
-                        for row in 0..shape.batch {
-                            let (acc, inp) = (row * shape.block_out, row * shape.row_words);
-                            let row = [Row { acc: acc as u32, inp: inp as u32 }];
-                            // SAFETY: so does the row.
-                            unsafe { tile::<L, 1, V>(origin, &row, &term, start) }
+    let (slow, fast) = if rank(outer) > rank(inner) { (inner, outer) } else { (outer, inner) };
+    let (slow_rounds, fast_rounds) = (slow.0.len(), fast.0.len());
+    if slow_rounds == 0 || fast_rounds == 0 {
+        return;
+    }
+    let pairs = if fast.1[2] == 0 { fast_rounds / 2 } else { 0 };
+    let first: [usize; 3] = from_fn(|nth| slow.0.start * slow.1[nth] + fast.0.start * fast.1[nth]);
+    let extents = from_fn(|nth| {
+        ((slow_rounds - 1) * slow.1[nth] + (fast_rounds - 1) * fast.1[nth] + 1) * words[nth]
+    });
+    let terms = (0..shape.row_words / L::TERM_WORDS).map(|nth| {
+        let word = nth * L::TERM_WORDS;
+        Term { inp: word as u32, wgt: (word * panel_width) as u32 }
+    });
+    for micro_op in micro_ops {
+        let indices = [micro_op.dst, micro_op.src, micro_op.wgt];
+        let at = from_fn(|nth| first[nth] + indices[nth].0 as usize);
+        let origin = Origin::checked(pads, shape, at, extents);
+        for (panel, row) in (0..shape.block_out / panel_width)
+            .flat_map(|panel| (0..shape.batch).map(move |row| (panel, row)))
+        {
+            let (acc, inp) = (row * shape.block_out, row * shape.row_words);
+            // This round's row, and the next round's if there is one.
+            let rows = [0, 1].map(|round| Row {
+                acc: (acc + round * fast.1[0] * words[0]) as u32,
+                inp: (inp + round * fast.1[1] * words[1]) as u32,
+            });
+            let mut line = origin.panel(shape, panel * panel_width);
+            for _ in 0..slow_rounds {
+                let mut origin = line;
+                // SAFETY: the extents cover the entries of all rounds, and so these rows and terms.
+                unsafe {
+                    if pairs > 0 {
+                        let start = start::<L, V>(origin, terms.clone());
+                        for _ in 0..pairs {
+                            tile::<L, 2, V>(origin, &rows, terms.clone(), start);
+                            origin = origin.entries(shape, fast.1.map(|advance| 2 * advance));
                         }
                     }
+                    for _ in 2 * pairs..fast_rounds {
+                        let start = start::<L, V>(origin, terms.clone());
+                        tile::<L, 1, V>(origin, &rows, terms.clone(), start);
+                        origin = origin.entries(shape, fast.1);
+                    }
                 }
+                line = line.entries(shape, slow.1);
             }
         }
     }

@@ -35,9 +35,12 @@ impl<'a> Lookahead<'a> {
     }
 
     /// Spreads the rows over this many calls of [`advance`](Self::advance).
-    pub(super) fn spread_over(&mut self, tiles: usize) {
+    #[inline(always)]
+    pub(super) fn spread_over(&mut self, tiles: impl FnOnce() -> usize) {
         // More at once would wait for the memory, which is what this is to avoid.
-        self.pace = self.lines.div_ceil(tiles.max(1)).min(16);
+        if self.lines > 0 {
+            self.pace = self.lines.div_ceil(tiles().max(1)).min(16);
+        }
     }
 
     #[inline(always)]

@@ -116,9 +116,9 @@ impl Kernels {
     }
 
     /// `dram` begins at the first element.
-    pub(crate) fn load(&self, pads: &mut Scratchpads, load: &Transfer, dram: &[u8]) {
+    pub(crate) fn load(&self, pad: &mut Pad, load: &Transfer, dram: &[u8]) {
         // SAFETY: `named` takes only sets that the host supports.
-        unsafe { (self.loops.load)(self, pads.get_mut(load.memory.scratchpad()), load, dram) }
+        unsafe { (self.loops.load)(self, pad, load, dram) }
     }
 
     /// Whether [`load`](Self::load) handles this: it widens values, but does not cut them.
@@ -144,7 +144,7 @@ impl Kernels {
         unsafe { (self.loops.alu)(acc, work, sweep, micro_ops) }
     }
 
-    /// Runs steps of a GEMM one by one, wrapping at 32 bits.
+    /// Runs steps of a GEMM without a plan, wrapping at 32 bits.
     pub(crate) fn gemm(
         &self,
         pads: &mut Scratchpads,

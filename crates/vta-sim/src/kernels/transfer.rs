@@ -8,7 +8,7 @@ use vta_hw_config::Scratchpad;
 use vta_isa::Transfer;
 
 use super::Kernels;
-use crate::plain::{entries_of, for_each_piece};
+use crate::plain::{Rows, entries_of, for_each_piece};
 use crate::scratchpads::Pad;
 
 /// Values that are converted at once: one default element.
@@ -48,30 +48,49 @@ fn convert_few<A: Pod, B: Pod>(from: &[A], into: &mut [B], function: impl Fn(A) 
 
 /// Zeroes a load's padding, and has `fill` make the words of each row from its bytes.
 #[inline(always)]
-fn rows(pad: &mut Pad, load: &Transfer, dram: Elements, mut fill: impl FnMut(&[u8], &mut [i32])) {
-    let (entry_words, zero, all) = (pad.entry_words, pad.zero, pad.words_mut());
-    for_each_piece(
-        load,
-        #[inline(always)]
-        |entries, source| {
-            let words = &mut all[entries.start * entry_words..entries.end * entry_words];
-            if let Some(first) = source {
-                return fill(&dram.bytes[first * dram.size..][..entries.len() * dram.size], words);
-            }
-            // Most padding is one element, for which a call to fill it would be slow.
-            let (fours, rest) = words.as_chunks_mut::<4>();
-            for four in fours {
-                *four = [zero; 4];
-                keep_rounds_apart();
-            }
-            rest.fill(zero);
-        },
-    );
+pub(super) fn rows(
+    pad: &mut Pad,
+    load: &Transfer,
+    dram: Elements,
+    mut fill: impl FnMut(&[u8], &mut [i32]),
+) {
+    let (entry_words, zero) = (pad.entry_words, pad.zero);
+    let rows = Rows::of(load);
+    let (row_words, gap_words) = (rows.length * entry_words, rows.gap * entry_words);
+    let (row_bytes, stride) = (rows.length * dram.size, load.x_stride as usize * dram.size);
+    let (mut words, mut padding) = (pad.entries_mut(entries_of(load)), rows.first * entry_words);
+    for nth in 0..rows.count {
+        if padding != 0 {
+            let zeros;
+            (zeros, words) = words.split_at_mut(padding);
+            fill_few(zeros, zero);
+        }
+        let row;
+        (row, words) = words.split_at_mut(row_words);
+        fill(&dram.bytes[nth * stride..][..row_bytes], row);
+        padding = gap_words;
+    }
+    fill_few(words, zero);
+}
+
+/// Most padding is one element, for which a call to fill it would be slow.
+#[inline(always)]
+fn fill_few(mut words: &mut [i32], word: i32) {
+    while words.len() >= 4 {
+        let four;
+        (four, words) = words.split_at_mut(4);
+        four.fill(word);
+        keep_rounds_apart();
+    }
+    for last in words {
+        *last = word;
+        keep_rounds_apart();
+    }
 }
 
 /// DRAM from a transfer's first element on.
 #[derive(Clone, Copy)]
-struct Elements<'a> {
+pub(super) struct Elements<'a> {
     bytes: &'a [u8],
     /// Bytes in one.
     size: usize,
@@ -135,9 +154,7 @@ pub(super) fn load(kernels: &Kernels, pad: &mut Pad, load: &Transfer, bytes: &[u
         (scratchpad, bits, config.block_in(), kernels.gemm.pack_bytes)
     {
         // SAFETY: `Kernels` holds only functions that the host supports.
-        return rows(pad, load, dram, |bytes, words| unsafe {
-            pack(bytes, config.block_in(), words)
-        });
+        return unsafe { pack(pad, load, dram, config.block_in()) };
     }
     widen(pad, load, dram, bits, if scratchpad == Scratchpad::Acc { 1 } else { packing.per_word });
     if scratchpad == Scratchpad::Wgt && packing.panel > 1 {

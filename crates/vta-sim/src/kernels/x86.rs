@@ -2,9 +2,13 @@
 
 use std::arch::x86_64::*;
 
+use vta_isa::Transfer;
+
 use super::gemm::{GemmKernel, gemm_kernel};
 use super::lanes::{Lanes, lanes};
+use super::transfer::{self, Elements};
 use super::{KernelSet, VectorLoops, portable, vector_loops};
+use crate::scratchpads::Pad;
 
 pub(super) static AVX512_VNNI: KernelSet = KernelSet {
     name: "avx512-vnni",
@@ -133,36 +137,51 @@ fn dot_in_order(mut sums: __m512i, inp: __m512i, wgt: __m512i) -> __m512i {
     sums
 }
 
-/// Visits int8 weights in squares of 16 bytes of 16 rows, each with the words that it makes.
+/// Visits a load's int8 weights in squares of 16 bytes of 16 rows, each with the words that it makes.
 #[inline(always)]
 fn for_each_square<const WORDS: usize>(
-    rows: &[u8],
+    (pad, load, dram): (&mut Pad, &Transfer, Elements),
     row_bytes: usize,
-    words: &mut [i32],
     mut visit: impl FnMut(&[[u8; 16]; 16], &mut [i32; WORDS]),
 ) {
-    let (rows, made) = (rows.as_chunks::<16>().0, words.as_chunks_mut::<WORDS>().0);
     if row_bytes == 16 {
-        for (square, words) in rows.as_chunks().0.iter().zip(made) {
-            visit(square, words);
-        }
-        return;
+        return transfer::rows(
+            pad,
+            load,
+            dram,
+            #[inline(always)]
+            |rows, words| {
+                let squares = rows.as_chunks::<16>().0.as_chunks().0;
+                for (square, words) in squares.iter().zip(words.as_chunks_mut().0) {
+                    visit(square, words);
+                }
+            },
+        );
     }
     let across = row_bytes / 16;
-    for (rows, panel) in rows.chunks_exact(16 * across).zip(made.chunks_exact_mut(across)) {
-        for (nth, words) in panel.iter_mut().enumerate() {
-            visit(&std::array::from_fn(|row| rows[row * across + nth]), words);
-        }
-    }
+    transfer::rows(
+        pad,
+        load,
+        dram,
+        #[inline(always)]
+        |rows, words| {
+            let (rows, made) = (rows.as_chunks::<16>().0, words.as_chunks_mut::<WORDS>().0);
+            for (rows, panel) in rows.chunks_exact(16 * across).zip(made.chunks_exact_mut(across)) {
+                for (nth, words) in panel.iter_mut().enumerate() {
+                    visit(&std::array::from_fn(|row| rows[row * across + nth]), words);
+                }
+            }
+        },
+    );
 }
 
 /// Packs int8 weights into panels of 16 columns, with 4 bytes in a word.
 #[target_feature(enable = "avx512f")]
-fn pack_wide(rows: &[u8], row_bytes: usize, words: &mut [i32]) {
+fn pack_wide(pad: &mut Pad, load: &Transfer, dram: Elements, row_bytes: usize) {
     // Of eight rows in two vectors, the first words and then the second ones.
     let front = _mm512_setr_epi32(0, 4, 8, 12, 16, 20, 24, 28, 1, 5, 9, 13, 17, 21, 25, 29);
     let back = _mm512_add_epi32(front, _mm512_set1_epi32(2));
-    for_each_square::<64>(rows, row_bytes, words, |square, words| {
+    for_each_square::<64>((pad, load, dram), row_bytes, |square, words| {
         let [a, b, c, d]: [__m512i; 4] = bytemuck::cast(*square);
         let vectors = words.as_chunks_mut::<16>().0;
         for (nth, order) in [(0, front), (2, back)] {
@@ -176,8 +195,8 @@ fn pack_wide(rows: &[u8], row_bytes: usize, words: &mut [i32]) {
 
 /// As [`pack_wide`], in narrower vectors.
 #[target_feature(enable = "avx2")]
-fn pack_quads(rows: &[u8], row_bytes: usize, words: &mut [i32]) {
-    for_each_square::<64>(rows, row_bytes, words, |square, words| {
+fn pack_quads(pad: &mut Pad, load: &Transfer, dram: Elements, row_bytes: usize) {
+    for_each_square::<64>((pad, load, dram), row_bytes, |square, words| {
         for (half, rows) in square.as_chunks().0.iter().enumerate() {
             for (nth, quads) in transpose(rows).into_iter().enumerate() {
                 words.as_chunks_mut::<8>().0[2 * nth + half] = bytemuck::cast(quads);
@@ -188,11 +207,13 @@ fn pack_quads(rows: &[u8], row_bytes: usize, words: &mut [i32]) {
 
 /// Packs int8 weights into panels of 16 columns, with 2 widened bytes in a word.
 #[target_feature(enable = "avx2")]
-fn pack_pairs(rows: &[u8], row_bytes: usize, words: &mut [i32]) {
+fn pack_pairs(pad: &mut Pad, load: &Transfer, dram: Elements, row_bytes: usize) {
     // In the order 0, 2, 1, 3, the even bytes are one pair and the odd ones the other.
     let order = _mm_setr_epi8(0, 2, 1, 3, 4, 6, 5, 7, 8, 10, 9, 11, 12, 14, 13, 15);
+    // A constant would be merged with the transposition, into more shuffles than the two have.
+    let order = std::hint::black_box(order);
     let (order, even) = (_mm256_broadcastsi128_si256(order), _mm256_set1_epi16(1));
-    for_each_square::<128>(rows, row_bytes, words, |square, words| {
+    for_each_square::<128>((pad, load, dram), row_bytes, |square, words| {
         let vectors = words.as_chunks_mut::<8>().0;
         for (half, rows) in square.as_chunks().0.iter().enumerate() {
             for (nth, quads) in transpose(rows).into_iter().enumerate() {

@@ -62,6 +62,34 @@ fn the_lowest_values_multiply_exactly_and_sums_wrap() {
 }
 
 #[test]
+fn nests_that_cover_a_tile_or_nearly_agree() {
+    for seed in 0..random::cases() / 4 {
+        let mut rng = Rng::with_seed(seed);
+        let mut program = Program::new(Config::default());
+        program.load(MemoryType::Acc, 0, &random::bytes(&mut rng, 64 * 1024));
+        for _ in 0..12 {
+            let [count, inner, outer] = [(); 3].map(|()| rng.u32(1..5));
+            // Each loop goes on where the one inside it ends, but for a rare slip.
+            let [(dsts, dst), (srcs, src)] = [(); 2].map(|()| {
+                let (first, step) = (rng.u32(..8), rng.u32(..3));
+                let mut slip = || u32::from(rng.u8(..8) == 0);
+                let indices = Vec::from_iter((0..count).map(|nth| first + nth * step + slip()));
+                let advance = count * step + slip();
+                (indices, Factors { inner: advance, outer: inner * advance + slip() })
+            });
+            let micro_ops = Vec::from_iter(dsts.iter().zip(srcs).map(|(&d, s)| micro_op(d, s, 0)));
+            let loops = program.loops(rng.u32(..4), &micro_ops, outer, inner);
+            let (op, use_imm) = (AluOp::Add, rng.u8(..3) == 0);
+            program.push(match rng.u8(..8) {
+                0 => Operation::Gemm(Gemm { reset: true, loops, dst, ..Gemm::default() }),
+                _ => Operation::Alu(Alu { reset: false, loops, dst, src, op, use_imm, imm: 3 }),
+            });
+        }
+        assert_all_sets_agree(&program, Core::Reference, &format!("seed {seed}"));
+    }
+}
+
+#[test]
 fn nests_too_long_for_one_plan_or_sweep_agree() {
     let mut rng = Rng::with_seed(1);
     let mut writer = Writer::new(&mut rng, Config::default(), Core::Reference);
