@@ -33,11 +33,15 @@ const LINGER: Duration = Duration::from_millis(1);
 const PROMPT: Duration = Duration::from_micros(10);
 /// A helper that starts this late found no free core,
 const LATE: Duration = Duration::from_micros(500);
+/// as did those that start after their launch's work, if this many do so in a row,
+const MISSES: usize = 4;
 /// so launches that leave the choice to us go without helpers for this long.
 const REST: Duration = Duration::from_millis(100);
 
 /// When a helper was last late.
 static WAS_LATE: Mutex<Option<Instant>> = Mutex::new(None);
+/// How many helpers in a row have started after their launch's work.
+static MISSED: AtomicUsize = AtomicUsize::new(0);
 static IS_LINGERING: AtomicBool = AtomicBool::new(false);
 /// The instructions of launches that were worth a helper, up to [`INSTRUCTIONS_FOR_POOL`].
 static COUNTED: AtomicUsize = AtomicUsize::new(0);
@@ -136,6 +140,17 @@ fn linger() {
     });
 }
 
+/// Whether a helper that starts after `delay`, and perhaps `after_work`, shows the host to be busy.
+fn note_start(delay: Duration, after_work: bool) -> bool {
+    let missed = if after_work { MISSED.load(Ordering::Relaxed).saturating_add(1) } else { 0 };
+    MISSED.store(missed, Ordering::Relaxed);
+    let is_late = delay > LATE || missed >= MISSES;
+    if is_late {
+        put(&WAS_LATE, Instant::now());
+    }
+    is_late
+}
+
 fn take<T>(slot: &Mutex<Option<T>>) -> Option<T> {
     slot.lock().unwrap_or_else(PoisonError::into_inner).take()
 }
@@ -172,10 +187,9 @@ impl Crew<'_> {
             // Woken now, a helper is ready by the time that the first lanes are.
             scope.spawn(|_| {
                 let delay = called.elapsed();
+                let is_late = note_start(delay, has_ended.load(Ordering::Relaxed));
                 if delay < PROMPT {
                     chore();
-                } else if delay > LATE {
-                    put(&WAS_LATE, Instant::now());
                 }
                 spin_until(|| {
                     !size.has_lanes
@@ -183,7 +197,7 @@ impl Crew<'_> {
                         || has_ended.load(Ordering::Relaxed)
                 });
                 chore();
-                if delay <= LATE {
+                if !is_late {
                     linger();
                 }
                 has_helped.store(true, Ordering::Relaxed);
