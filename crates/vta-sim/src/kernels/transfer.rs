@@ -57,7 +57,9 @@ pub(super) fn rows(
     let (entry_words, zero) = (pad.entry_words, pad.zero);
     let rows = Rows::of(load);
     let (row_words, gap_words) = (rows.length * entry_words, rows.gap * entry_words);
-    let (row_bytes, stride) = (rows.length * dram.size, load.x_stride as usize * dram.size);
+    let row_bytes = rows.length * dram.size;
+    // A single row may have any stride.
+    let stride = dram.size.saturating_mul(load.x_stride as usize);
     let (mut words, mut padding) = (pad.entries_mut(entries_of(load)), rows.first * entry_words);
     for nth in 0..rows.count {
         if padding != 0 {
