@@ -102,10 +102,9 @@ impl Batch {
     #[inline]
     pub(crate) fn push_nest(&mut self, position: usize, index: usize, nests: &Nests) {
         let nest = nests.get(index);
-        let [inp, wgt, acc] = nest.extents;
-        self.reach(Scratchpad::Inp, inp);
-        self.reach(Scratchpad::Wgt, wgt);
-        self.reach(Scratchpad::Acc, acc);
+        for (scratchpad, span) in nest.touched() {
+            self.reach(scratchpad, span.end);
+        }
         self.steps = self.steps.saturating_add(nest.loops.steps());
         self.tasks.push(Task { position, work: Work::Nest { index, feeds_out: false } });
     }

@@ -63,12 +63,10 @@ impl Control {
         self.nests.expect(order.len());
         let needs_batches = crew.lanes() > 1 || self.plain.core != Core::Reference;
         let is_fine_grained = stream.steps < STEPS_FOR_BATCHES * stream.instructions.len() as u64;
-        let counters = Counters::default();
-        if self.computes && is_fine_grained && !needs_batches {
-            let control = self;
+        let (control, counters) = (self, Counters::default());
+        if control.computes && is_fine_grained && !needs_batches {
             Pass::<true> { control, stream, datapath, memory, crew, deadline, counters }.run(order)
         } else {
-            let control = self;
             Pass::<false> { control, stream, datapath, memory, crew, deadline, counters }.run(order)
         }
     }
@@ -219,9 +217,6 @@ impl<const AT_ONCE: bool> Pass<'_, AT_ONCE> {
     #[inline(always)]
     fn load(&mut self, asked: &Transfer, position: usize) -> Result<(), DeviceError> {
         self.check_transfer(asked, position)?;
-        if AT_ONCE && asked.x_size == 0 {
-            return Ok(());
-        }
         let altered = plain::load_as_run_by(self.core(), asked);
         if let Some(altered) = &altered {
             self.check_altered_load(asked, altered, position)?;
@@ -234,7 +229,7 @@ impl<const AT_ONCE: bool> Pass<'_, AT_ONCE> {
         let rows = load.dram_rows(&self.control.plain.config);
         // Micro-ops are read at once, and threads read all their data before any of them stores.
         let reads_early = load.memory == MemoryType::Uop || self.crew.lanes() > 1;
-        if !AT_ONCE
+        if self.gathers()
             && reads_early
             && rows.is_some_and(|rows| self.control.batch.may_store_to(&rows))
         {
@@ -292,7 +287,6 @@ impl<const AT_ONCE: bool> Pass<'_, AT_ONCE> {
             Err(cause) => return Err(self.fault(FindingKind::DramOutOfRange, position, cause)),
         };
         if AT_ONCE {
-            self.datapath.pads.acc.reach(plain::entries_of(store).end);
             let done = self.datapath.store(store, dram, &mut self.deadline);
             return done.map_err(|_| self.timed_out(position));
         }

@@ -152,14 +152,16 @@ impl Datapath {
     /// `dram` begins at the first element.
     #[inline]
     pub(crate) fn store(
-        &self,
+        &mut self,
         store: &Transfer,
         dram: &mut [u8],
         deadline: &mut Deadline,
     ) -> Result<(), Expired> {
         deadline.spend(store.elements() * self.pads.acc.entry_values as u64)?;
+        let pad = self.pads.get_mut(self.plain.stored());
+        pad.reach(plain::entries_of(store).end);
         match &self.kernels {
-            Some(kernels) => kernels.store(self.pads.get(self.plain.stored()), store, dram),
+            Some(kernels) => kernels.store(pad, store, dram),
             None => self.plain.store(&self.pads, store, dram),
         }
         Ok(())
@@ -173,10 +175,9 @@ impl Datapath {
         index: usize,
         deadline: &mut Deadline,
     ) -> Result<(), Expired> {
-        let [inp, wgt, acc] = nests.get(index).extents;
-        self.pads.inp.reach(inp);
-        self.pads.wgt.reach(wgt);
-        self.pads.acc.reach(acc);
+        for (scratchpad, span) in nests.get(index).touched() {
+            self.pads.get_mut(scratchpad).reach(span.end);
+        }
         self.nest(nests, index, false, &mut Lookahead::default(), deadline)
     }
 

@@ -42,8 +42,6 @@ pub(crate) struct Nest {
     pub(crate) differences: Differences,
     pub(crate) method: Method,
     spans: [Range<usize>; 3],
-    /// The entries of INP, WGT and ACC below which it stays.
-    pub(crate) extents: [usize; 3],
     /// How often it has been met.
     pub(crate) uses: u64,
     pub(crate) plan: OnceLock<Box<Plan>>,
@@ -55,6 +53,7 @@ pub(crate) struct Nest {
 
 impl Nest {
     /// Spans that cover the entries at dst, src and wgt. They are empty where none is read.
+    #[inline(always)]
     pub(crate) fn touched(&self) -> [(Scratchpad, Range<usize>); 3] {
         let [dst, src, wgt] = self.spans.clone();
         let is_alu = matches!(self.operation, Operation::Alu(_));
@@ -205,6 +204,7 @@ impl Nests {
         let method = match instruction.operation {
             _ if wraps => Method::Plain,
             Operation::Gemm(Gemm { reset: true, dst, src, .. }) => {
+                // An immediate, because a reset reads no src.
                 let (function, immediate) = (Function::Zero, Some(0));
                 let zero = Elementwise { function, immediate, loops, dst, src, bits: 32 };
                 Method::Reset(zero.flattened(micro_ops))
@@ -219,15 +219,12 @@ impl Nests {
         };
         let runs = loops.steps().min(spans[0].len() as u64);
         self.items += 32 + encoded.len() as u64 + runs + planned * config.batch() as u64;
-        let [dst, src, wgt] = [spans[0].end, spans[1].end, spans[2].end];
-        let is_alu = matches!(instruction.operation, Operation::Alu(_));
         self.nests.push(Nest {
             operation: instruction.operation,
             loops,
             differences,
             method,
             spans,
-            extents: if is_alu { [0, 0, dst.max(src)] } else { [src, wgt, dst] },
             uses: 1,
             plan: OnceLock::new(),
             written: OnceLock::new(),

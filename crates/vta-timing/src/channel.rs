@@ -149,9 +149,7 @@ impl Channel {
                     (last_beat, read.unhindered, is_done) = (last_beat + rest, read.long_end, true);
                 }
             }
-            if !read.filler.is_done() {
-                read.filler.give_way(first_beat, last_beat);
-            }
+            read.filler.give_way(first_beat, last_beat);
             if is_done {
                 return Some(Arrival {
                     reader: READERS[reader],

@@ -33,8 +33,12 @@ impl Filler {
         }
     }
 
-    /// Works until beats take the port, from cycle `first` to cycle `last`. It must not be done.
+    /// Works until beats take the port, from cycle `first` to cycle `last`.
+    #[inline]
     pub fn give_way(&mut self, first: u64, last: u64) {
+        if self.is_done() {
+            return;
+        }
         let write = |now: &mut u64, elements: &mut u64| {
             let written = first.saturating_sub(*now).min(*elements);
             *now += written;
@@ -56,7 +60,7 @@ impl Filler {
     }
 
     #[inline(always)]
-    pub fn is_done(&self) -> bool {
+    fn is_done(&self) -> bool {
         self.upper | self.lower == 0
     }
 }

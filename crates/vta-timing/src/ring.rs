@@ -5,13 +5,11 @@
 pub(crate) struct Ring<T> {
     /// A power of two of them.
     slots: Vec<T>,
-    mask: usize,
 }
 
 impl<T: Copy + Default> Ring<T> {
     pub fn with_room_for(items: usize) -> Ring<T> {
-        let room = items.next_power_of_two();
-        Ring { slots: vec![T::default(); room], mask: room - 1 }
+        Ring { slots: vec![T::default(); items.next_power_of_two()] }
     }
 
     /// How many of the latest items it keeps.
@@ -24,11 +22,11 @@ impl<T: Copy + Default> Ring<T> {
     #[cold]
     pub fn grow(&mut self) {
         self.slots.extend_from_within(..);
-        self.mask = self.slots.len() - 1;
     }
 
     #[inline(always)]
     pub fn at(&mut self, number: usize) -> &mut T {
-        &mut self.slots[number & self.mask]
+        let slot = number & (self.room() - 1);
+        &mut self.slots[slot]
     }
 }

@@ -43,14 +43,6 @@ impl Work {
     }
 }
 
-/// Whether an instruction can encode all of a transfer's sizes, as any that was decoded can.
-#[inline(always)]
-fn is_encodable(transfer: &Transfer) -> bool {
-    let Transfer { y_size, x_size, x_stride, padding, .. } = *transfer;
-    let Padding { top, bottom, left, right } = padding;
-    y_size | x_size | x_stride | top | bottom | left | right <= u16::MAX.into()
-}
-
 /// The transfer with each size cut to what an instruction can encode.
 fn encodable(transfer: &Transfer) -> Transfer {
     let size = |value: u32| value.min(u16::MAX.into());
@@ -94,10 +86,7 @@ impl Hardware {
             }
             (Operation::Alu(alu), _) => self.steps(&alu.loops, timing.alu_step_cycles),
             (Operation::Load(load), Dma::RowByRow) => self.load_rows(&encodable(load)),
-            (Operation::Load(load), _) if is_encodable(load) => {
-                self.load_queued(load, begin, channel)
-            }
-            (Operation::Load(load), _) => self.load_oversized(load, begin, channel),
+            (Operation::Load(load), _) => self.load_queued(&encodable(load), begin, channel),
             (Operation::Store(store), Dma::RowByRow) => self.store_rows(&encodable(store)),
             (Operation::Store(store), _) => self.store_bursts(&encodable(store)),
             (Operation::Finish, _) => Work::NONE,
@@ -134,11 +123,6 @@ impl Hardware {
         });
         // Every beat passes the channel's tag lookup, and parts of an element one more register.
         Work::Read { stages: 1 + u64::from(element_bytes > self.bus.beat_bytes()) }
-    }
-
-    #[cold]
-    fn load_oversized(&self, load: &Transfer, begin: u64, channel: &mut Channel) -> Work {
-        self.load_queued(&encodable(load), begin, channel)
     }
 
     fn store_bursts(&self, store: &Transfer) -> Work {

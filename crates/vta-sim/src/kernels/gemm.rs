@@ -5,13 +5,12 @@
 #![expect(clippy::needless_range_loop, reason = "constant ranges unroll into registers")]
 
 use std::array::from_fn;
-use std::ops::Range;
 
 use vta_hw_config::{Config, Scratchpad};
 use vta_isa::{Gemm, MicroOp, Transfer};
 
 use super::lanes::Lanes;
-use super::plan::{Row, Term};
+use super::plan::{Loop, Row, Term};
 use super::transfer::Elements;
 use super::{Lookahead, Plan, Sweep};
 use crate::scratchpads::{Packing, Pad, Scratchpads};
@@ -237,7 +236,7 @@ pub(super) unsafe fn planned<L: Lanes, const R: usize, const V: usize>(
 ) {
     let shape = plan.shape();
     let origin = Origin::checked(pads, &shape, round, plan.extents());
-    lookahead.spread_over(|| plan.all_rows() / R);
+    lookahead.spread_over(plan.all_rows() / R);
     for (all_rows, terms) in plan.blocks() {
         let terms = terms.iter().copied();
         // Tiles of nearly equal height: a low one waits for its own sums.
@@ -309,22 +308,22 @@ unsafe fn steps<L: Lanes, const V: usize>(
 ) {
     let (panel_width, words) = (V * L::COUNT, shape.entry_words());
     let factors = [gemm.dst, gemm.src, gemm.wgt];
-    let outer = (&sweep.outer, factors.map(|by| by.outer as usize));
-    let inner = (&sweep.inner, factors.map(|by| by.inner as usize));
-    // Any order is exact. The loop that keeps its weights, or else the longer, goes innermost.
-    let rank = |(rounds, advance): (&Range<usize>, [usize; 3])| {
-        (advance[2] == 0 && rounds.len() > 1, rounds.len())
-    };
-    let (slow, fast) = if rank(outer) > rank(inner) { (inner, outer) } else { (outer, inner) };
-    let (slow_rounds, fast_rounds) = (slow.0.len(), fast.0.len());
-    if slow_rounds == 0 || fast_rounds == 0 {
+    let outer = Loop { rounds: sweep.outer.len(), advance: factors.map(|by| by.outer as usize) };
+    let inner = Loop { rounds: sweep.inner.len(), advance: factors.map(|by| by.inner as usize) };
+    if outer.rounds == 0 || inner.rounds == 0 {
         return;
     }
-    let pairs = if fast.1[2] == 0 { fast_rounds / 2 } else { 0 };
-    let first: [usize; 3] = from_fn(|nth| slow.0.start * slow.1[nth] + fast.0.start * fast.1[nth]);
-    let extents = from_fn(|nth| {
-        ((slow_rounds - 1) * slow.1[nth] + (fast_rounds - 1) * fast.1[nth] + 1) * words[nth]
-    });
+    let offsets = |outer_round: usize, inner_round: usize| -> [usize; 3] {
+        from_fn(|nth| outer_round * outer.advance[nth] + inner_round * inner.advance[nth])
+    };
+    let first = offsets(sweep.outer.start, sweep.inner.start);
+    let last = offsets(outer.rounds - 1, inner.rounds - 1);
+    let extents = from_fn(|nth| (last[nth] + 1) * words[nth]);
+    // Any order is exact. The loop that keeps its weights, or else the longer, goes innermost.
+    let keeps_weights = |each: Loop| each.advance[2] == 0 && each.rounds > 1;
+    let rank = |each: Loop| (keeps_weights(each), each.rounds);
+    let (slow, fast) = if rank(outer) > rank(inner) { (inner, outer) } else { (outer, inner) };
+    let pairs = if keeps_weights(fast) { fast.rounds / 2 } else { 0 };
     let terms = (0..shape.row_words / L::TERM_WORDS).map(|nth| {
         let word = nth * L::TERM_WORDS;
         Term { inp: word as u32, wgt: (word * panel_width) as u32 }
@@ -339,11 +338,11 @@ unsafe fn steps<L: Lanes, const V: usize>(
             let (acc, inp) = (row * shape.block_out, row * shape.row_words);
             // This round's row, and the next round's if there is one.
             let rows = [0, 1].map(|round| Row {
-                acc: (acc + round * fast.1[0] * words[0]) as u32,
-                inp: (inp + round * fast.1[1] * words[1]) as u32,
+                acc: (acc + round * fast.advance[0] * words[0]) as u32,
+                inp: (inp + round * fast.advance[1] * words[1]) as u32,
             });
             let mut line = origin.panel(shape, panel * panel_width);
-            for _ in 0..slow_rounds {
+            for _ in 0..slow.rounds {
                 let mut origin = line;
                 // SAFETY: the extents cover the entries of all rounds, and so these rows and terms.
                 unsafe {
@@ -351,16 +350,16 @@ unsafe fn steps<L: Lanes, const V: usize>(
                         let start = start::<L, V>(origin, terms.clone());
                         for _ in 0..pairs {
                             tile::<L, 2, V>(origin, &rows, terms.clone(), start);
-                            origin = origin.entries(shape, fast.1.map(|advance| 2 * advance));
+                            origin = origin.entries(shape, fast.advance.map(|advance| 2 * advance));
                         }
                     }
-                    for _ in 2 * pairs..fast_rounds {
+                    for _ in 2 * pairs..fast.rounds {
                         let start = start::<L, V>(origin, terms.clone());
                         tile::<L, 1, V>(origin, &rows, terms.clone(), start);
-                        origin = origin.entries(shape, fast.1);
+                        origin = origin.entries(shape, fast.advance);
                     }
                 }
-                line = line.entries(shape, slow.1);
+                line = line.entries(shape, slow.advance);
             }
         }
     }

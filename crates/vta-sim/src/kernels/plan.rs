@@ -29,9 +29,9 @@ pub(super) struct Term {
 
 /// One of the two loops, with its advance in ACC, INP and WGT entries.
 #[derive(Clone, Copy, Debug)]
-struct Loop {
-    rounds: usize,
-    advance: [usize; 3],
+pub(super) struct Loop {
+    pub(super) rounds: usize,
+    pub(super) advance: [usize; 3],
 }
 
 impl Loop {
