@@ -7,7 +7,7 @@ use vta_hw_config::{Config, Scratchpad};
 
 const LINE_WORDS: usize = 16;
 /// A scratchpad sets aside up to 128 KiB at once, so as not to be copied each time it grows.
-const RESERVED_LINES: usize = 2048;
+const RESERVED_LINES: usize = 2049;
 
 /// One cache line, so that no vector access straddles two.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -84,7 +84,8 @@ impl Sram {
 
     #[cold]
     fn grow(&mut self, end: usize) {
-        let lines = |entries: usize| (entries * self.entry_words).div_ceil(LINE_WORDS);
+        // The spare line is for kernels that read a few entries at once, and ignore those past the last.
+        let lines = |entries: usize| (entries * self.entry_words).div_ceil(LINE_WORDS) + 1;
         if self.lines.is_empty() {
             self.lines.reserve(lines(self.depth).min(RESERVED_LINES).max(lines(end)));
         }

@@ -30,7 +30,7 @@ pub(super) static NEON: KernelSet = KernelSet {
     loops: &portable::LOOPS,
 };
 
-static LANEWISE: LaneKernels = lane_kernels!(NeonBytes, rows: 16, features: "neon");
+static LANEWISE: LaneKernels = lane_kernels!(NeonBytes, rows: [16, 6], features: "neon");
 static QUADS: GemmKernel = gemm_kernel!(Quads, rows: [5, 0, 0], vectors: 4, pack_bytes: Some(pack_quads), features: "neon,dotprod");
 static WIDENED_QUADS: GemmKernel = gemm_kernel!(WidenedQuads, rows: [2, 0, 0], vectors: 4, pack_bytes: Some(pack_quads), features: "neon");
 static PAIRS: GemmKernel =

@@ -1,5 +1,5 @@
-//! Kernels for work in which each lane needs only itself: chains of ALU steps, and products with
-//! diagonal matrices, as in depthwise layers and curves.
+//! Kernels for work in which each lane needs only itself: chains of ALU steps and of products with
+//! diagonal matrices, as in epilogues and curves.
 //!
 //! They serve the usual geometry, whose entries have 16 lanes of int8 and of int32.
 
@@ -8,20 +8,14 @@ use std::ops::Range;
 use vta_hw_config::{Config, Scratchpad};
 
 use super::Lookahead;
-use super::gemm::{Origin, Round};
-use super::plan::Block;
-use super::transfer::keep_rounds_apart;
-use super::unroll::{Row, Term};
+use super::diagonal::diagonal;
+use super::gemm::Round;
 use super::vector::Vector;
 use crate::lines::{LaneWork, Line};
 use crate::scratchpads::{Packing, Scratchpads};
 
 /// The lanes of an entry.
-const WIDTH: usize = 16;
-/// The rows of a tile of diagonal products, each of which takes a general register.
-const DIAGONAL_ROWS: usize = 8;
-/// The cache lines that are fetched ahead for each tile.
-const FETCHED_LINES: usize = 4;
+pub(super) const WIDTH: usize = 16;
 
 /// A value for each lane.
 #[derive(Clone, Copy, Debug)]
@@ -71,9 +65,10 @@ pub(crate) struct LaneKernels {
     pub(super) diagonal_round: unsafe fn(&mut Round) -> bool,
 }
 
-/// Makes the [`LaneKernels`] whose chains keep so many accumulators in registers.
+/// Makes the [`LaneKernels`] whose chains, and whose diagonal products, keep so many accumulators in
+/// registers.
 macro_rules! lane_kernels {
-    ($vector:ty, rows: $rows:literal, features: $features:literal) => {{
+    ($vector:ty, rows: [$rows:literal, $diagonal_rows:literal], features: $features:literal) => {{
         use std::ops::Range;
 
         use $crate::kernels::gemm::Round;
@@ -104,7 +99,7 @@ macro_rules! lane_kernels {
         #[target_feature(enable = $features)]
         unsafe fn diagonal_round(round: &mut Round) -> bool {
             // SAFETY: the caller vouches for the host and the geometry.
-            unsafe { lanewise::diagonal_round::<$vector>(round) }
+            unsafe { $crate::kernels::diagonal::planned::<$vector, $diagonal_rows>(round) }
         }
         LaneKernels { packing: <$vector>::PACKING, copy_operands, chain, diagonal_round }
     }};
@@ -168,55 +163,6 @@ pub(super) fn copy_operands<V: Vector>(
     true
 }
 
-/// The weights on the diagonal of a WGT entry, if all others are 0.
-#[inline(always)]
-fn diagonal<V: Vector>(entry: &[i32]) -> Option<Operand> {
-    // Most matrices are dense, and show it at once.
-    if entry[WIDTH - 1] != 0 {
-        return None;
-    }
-    let Diagonal { others, shifts } = const { &Diagonal::of(V::PACKING.per_word) };
-    let rows = &entry.as_chunks::<WIDTH>().0[..WIDTH / V::PACKING.per_word];
-    let mut words = [0; WIDTH];
-    let mut strays = [0; WIDTH];
-    for row in 0..WIDTH / V::PACKING.per_word {
-        let own = rows[row];
-        for lane in 0..WIDTH {
-            strays[lane] |= own[lane] & others[row][lane];
-            words[lane] |= own[lane];
-        }
-        keep_rounds_apart();
-    }
-    for lane in 0..WIDTH {
-        words[lane] = words[lane] << shifts[lane] >> (32 - 32 / V::PACKING.per_word) & 0xffff;
-    }
-    (strays.iter().fold(0, |any, stray| any | stray) == 0).then_some(Operand(words))
-}
-
-/// Where the diagonal lies in an entry of WGT, which is rows of one word for each lane.
-struct Diagonal {
-    /// The bits of each word that are not on the diagonal.
-    others: [[i32; WIDTH]; WIDTH],
-    /// How far each lane's weight is from the top of its word.
-    shifts: [u32; WIDTH],
-}
-
-impl Diagonal {
-    #[expect(clippy::cast_possible_truncation, reason = "a word has 32 bits")]
-    const fn of(per_word: usize) -> Diagonal {
-        let bits = 32 / per_word;
-        let mut diagonal = Diagonal { others: [[-1; WIDTH]; WIDTH], shifts: [0; WIDTH] };
-        let mut lane = 0;
-        while lane < WIDTH {
-            let first_bit = lane % per_word * bits;
-            diagonal.others[lane / per_word][lane] = !(((1 << bits) - 1) << first_bit);
-            diagonal.shifts[lane] = (32 - bits - first_bit) as u32;
-            lane += 1;
-        }
-        diagonal
-    }
-}
-
 /// Calls `$kernel!(HEIGHT, first)` for tiles that cover `$count` rows, the tallest first.
 macro_rules! in_tiles {
     ($count:expr, $tallest:ident, $kernel:ident) => {{
@@ -237,6 +183,7 @@ macro_rules! in_tiles {
         }
     }};
 }
+pub(super) use in_tiles;
 
 /// Where some lanes of the first entry of a tile lie.
 #[derive(Clone, Copy)]
@@ -291,7 +238,7 @@ pub(super) unsafe fn chain<V: Vector, const R: usize>(
     macro_rules! tile {
         ($height:tt, $first:ident) => {
             for lane in (0..WIDTH).step_by(V::LANES) {
-                lookahead.fetch(FETCHED_LINES);
+                lookahead.fetch_piece();
                 let value = $first * WIDTH + lane;
                 let place = Place {
                     acc: acc.wrapping_add(entries.start * WIDTH + value),
@@ -354,87 +301,5 @@ unsafe fn chain_tile<V: Vector, const R: usize>(place: Place, links: Links) {
             }
         }
         each_row!(row => V::store(place.acc.add(row * WIDTH), values[row]));
-    }
-}
-
-/// Runs a round of a plan if all of its weights are diagonal, and says whether it did.
-///
-/// # Safety
-/// The host supports `V`, and the plan is for the usual geometry in its packing.
-#[inline(always)]
-pub(super) unsafe fn diagonal_round<V: Vector>(round: &mut Round) -> bool {
-    let Round { scratchpads, plan, at, scratch, lookahead } = round;
-    let entry_words = scratchpads.wgt.entry_words;
-    let weights = &scratchpads.wgt.words()[at[2] * entry_words..];
-    scratch.diagonals.clear();
-    for product in plan.products() {
-        for column in product.columns {
-            for &wgt in product.weights {
-                let entry = &weights[(column.wgt + wgt) as usize..][..entry_words];
-                let Some(found) = diagonal::<V>(entry) else { return false };
-                scratch.diagonals.push(found);
-            }
-        }
-    }
-    let origin = Origin::of_round(scratchpads, plan, *at);
-    let mut diagonals = &scratch.diagonals[..];
-    for product in plan.products() {
-        for column in product.columns {
-            let own;
-            (own, diagonals) = diagonals.split_at(product.weights.len());
-            let origin = Origin { acc: origin.acc.wrapping_add(column.acc as usize), ..origin };
-            for Block { rows, terms } in product.blocks() {
-                // SAFETY: the plan's extents cover its products, and were checked.
-                unsafe { diagonal_block::<V>(origin, rows, terms, own, lookahead) };
-            }
-        }
-    }
-    true
-}
-
-/// # Safety
-/// The host supports `V`, and the rows and terms lie inside the scratchpads.
-#[inline(always)]
-unsafe fn diagonal_block<V: Vector>(
-    origin: Origin,
-    rows: &[Row],
-    terms: &[Term],
-    diagonals: &[Operand],
-    lookahead: &mut Lookahead,
-) {
-    // SAFETY: as the caller vouches.
-    unsafe {
-        for lane in (0..WIDTH).step_by(V::LANES) {
-            let weights_of = |term: &Term| diagonals[term.slot as usize].0[lane..].as_ptr();
-            let mut start = V::splat(0);
-            for term in if V::PACKING.unsigned_inp { terms } else { &[] } {
-                let correction = V::splat(input_correction::<V>());
-                start = V::add_product(start, correction, V::load(weights_of(term)));
-            }
-            macro_rules! tile {
-                ($height:tt, $first:ident) => {{
-                    lookahead.fetch(FETCHED_LINES);
-                    let rows = &rows[$first..][..$height];
-                    let mut sums = [start; $height];
-                    let mut inputs = [origin.inp.cast::<u8>(); $height];
-                    for row in 0..$height {
-                        let entry = origin.inp.add(rows[row].inp as usize).cast::<u8>();
-                        inputs[row] = entry.add(lane * input_bytes::<V>());
-                    }
-                    for term in terms {
-                        let weights = V::load(weights_of(term));
-                        for row in 0..$height {
-                            let values = V::load_inputs(inputs[row].add(4 * term.inp as usize));
-                            sums[row] = V::add_product(sums[row], values, weights);
-                        }
-                    }
-                    for row in 0..$height {
-                        let acc = origin.acc.add(rows[row].acc as usize + lane);
-                        V::store(acc, V::add(V::load(acc), sums[row]));
-                    }
-                }};
-            }
-            in_tiles!(rows.len(), DIAGONAL_ROWS, tile);
-        }
     }
 }

@@ -3,8 +3,10 @@
 use std::collections::VecDeque;
 
 const LINE_BYTES: usize = 64;
-/// No further LOAD is taken on while so many lines are still to be fetched.
-const ENOUGH_LINES: usize = 512;
+/// Lines are fetched a few at a time, since keeping count of each would take as long as fetching it.
+const PIECE_BYTES: usize = 4 * LINE_BYTES;
+/// No further LOAD is taken on while so many pieces are still to be fetched.
+const ENOUGH_PIECES: usize = 128;
 
 /// The rows of DRAM that a LOAD is going to read. They are only ever prefetched, so they are plain
 /// addresses, which need not stay valid.
@@ -20,8 +22,8 @@ struct Rows {
 }
 
 impl Rows {
-    fn lines(&self) -> usize {
-        self.count * self.row_bytes.div_ceil(LINE_BYTES)
+    fn pieces(&self) -> usize {
+        self.count * self.row_bytes.div_ceil(PIECE_BYTES)
     }
 }
 
@@ -29,16 +31,16 @@ impl Rows {
 pub(crate) struct Lookahead {
     /// What is left of the row that is being fetched.
     row: std::ops::Range<usize>,
-    /// The rows after that one, and how many lines they have.
+    /// The rows after that one, and how many pieces they have.
     loads: VecDeque<Rows>,
-    lines: usize,
-    /// Lines to fetch for each tile.
+    pieces: usize,
+    /// Pieces to fetch for each tile.
     pace: usize,
 }
 
 impl Lookahead {
     pub(crate) fn has_enough(&self) -> bool {
-        self.lines >= ENOUGH_LINES
+        self.pieces >= ENOUGH_PIECES
     }
 
     /// Adds a load. `dram` runs from its first row's start to its last row's end.
@@ -48,7 +50,7 @@ impl Lookahead {
             return self.add(task, dram, 1, 0);
         }
         let rows = Rows { task, next: dram.as_ptr().addr(), count, row_bytes, stride };
-        self.lines += rows.lines();
+        self.pieces += rows.pieces();
         self.loads.push_back(rows);
     }
 
@@ -56,7 +58,7 @@ impl Lookahead {
     #[inline]
     pub(crate) fn skip_to(&mut self, task: usize) {
         while let Some(done) = self.loads.front().filter(|rows| rows.task < task) {
-            self.lines -= done.lines();
+            self.pieces -= done.pieces();
             self.row = 0..0;
             self.loads.pop_front();
         }
@@ -65,24 +67,27 @@ impl Lookahead {
     /// Spreads the rows over this many calls of [`advance`](Self::advance).
     #[inline(always)]
     pub(super) fn spread_over(&mut self, tiles: impl FnOnce() -> usize) {
-        let lines = self.lines + self.row.len().div_ceil(LINE_BYTES);
+        let pieces = self.pieces + self.row.len().div_ceil(PIECE_BYTES);
         // More at once would wait for the memory, which is what this is to avoid.
-        self.pace = if lines > 0 { lines.div_ceil(tiles().max(1)).min(32) } else { 0 };
+        self.pace = if pieces > 0 { pieces.div_ceil(tiles().max(1)).min(8) } else { 0 };
     }
 
     #[inline(always)]
     pub(super) fn advance(&mut self) {
-        self.fetch(self.pace);
+        for _ in 0..self.pace {
+            self.fetch_piece();
+        }
     }
 
     #[inline(always)]
-    pub(super) fn fetch(&mut self, lines: usize) {
-        for _ in 0..lines {
-            if self.row.is_empty() && (self.lines == 0 || !self.start_row()) {
-                return;
-            }
-            prefetch(std::ptr::without_provenance(self.row.start));
-            self.row.start += LINE_BYTES;
+    pub(super) fn fetch_piece(&mut self) {
+        if self.row.is_empty() && (self.pieces == 0 || !self.start_row()) {
+            return;
+        }
+        let start = self.row.start;
+        self.row.start += PIECE_BYTES;
+        for line in 0..PIECE_BYTES / LINE_BYTES {
+            prefetch(std::ptr::without_provenance(start + line * LINE_BYTES));
         }
     }
 
@@ -93,7 +98,7 @@ impl Lookahead {
         }
         let Some(rows) = self.loads.front_mut() else { return false };
         self.row = rows.next..rows.next + rows.row_bytes;
-        self.lines -= rows.row_bytes.div_ceil(LINE_BYTES);
+        self.pieces -= rows.row_bytes.div_ceil(PIECE_BYTES);
         rows.next = rows.next.wrapping_add(rows.stride);
         rows.count -= 1;
         true

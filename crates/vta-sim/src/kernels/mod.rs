@@ -8,6 +8,7 @@
 mod alu;
 #[cfg(all(target_arch = "aarch64", target_endian = "little"))]
 mod arm;
+mod diagonal;
 mod gemm;
 mod lanes;
 mod lanewise;
@@ -19,9 +20,11 @@ mod scratch;
 mod small_weights;
 mod stepwise;
 mod sweep;
+mod taps;
 mod transfer;
 mod unroll;
 mod vector;
+mod windows;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 

@@ -5,11 +5,13 @@
 //! then added to it.
 
 use std::ops::Range;
+use std::sync::OnceLock;
 
 use vta_isa::{Gemm, MicroOp};
 
 use super::gemm::Shape;
 use super::unroll::{Column, Loop, Piece, Roles, Row, Term, offsets};
+use super::windows::Windows;
 use crate::runs::{self, Runs};
 
 /// A round of fewer steps gains nothing from a plan.
@@ -67,6 +69,8 @@ pub(crate) struct Plan {
     sums: usize,
     rounds: [Loop; 2],
     steps_in_round: usize,
+    /// Made when its weights first turn out to be diagonal.
+    windows: OnceLock<Windows>,
 }
 
 impl Plan {
@@ -89,11 +93,12 @@ impl Plan {
     /// All indices must lie inside their scratchpads, and of several GEMMs each must be one that
     /// [can join](Self::can_join) others.
     pub(super) fn new(shape: Shape, gemms: &[(&Gemm, &[MicroOp])]) -> Plan {
-        let (rows, columns, terms, weights, blocks, products, extents, inputs) = Default::default();
+        let (rows, columns, terms, weights, blocks, products, extents, inputs, windows) =
+            Default::default();
         let (sums, rounds, steps_in_round) = (0, [Loop::ONCE; 2], 0);
         #[rustfmt::skip]
         let mut plan = Plan {
-            shape, rows, columns, terms, weights, blocks, products, extents, inputs, sums, rounds, steps_in_round,
+            shape, rows, columns, terms, weights, blocks, products, extents, inputs, sums, rounds, steps_in_round, windows,
         };
         let mut pieces = Vec::new();
         for (gemm, micro_ops) in gemms {
@@ -216,6 +221,12 @@ impl Plan {
 
     pub(super) fn extents(&self) -> [usize; 3] {
         self.extents
+    }
+
+    /// Its terms in windows of so many entries, which must be the same in every call.
+    #[inline]
+    pub(super) fn windows(&self, width: usize) -> &Windows {
+        self.windows.get_or_init(|| Windows::of(self, width))
     }
 
     #[cfg(target_arch = "x86_64")]

@@ -20,7 +20,7 @@ pub(super) static AVX512_VNNI: KernelSet = KernelSet {
             && is_x86_feature_detected!("avx512vl")
     },
     gemm: &[&WIDE_QUADS, &PAIRS, &NARROW_PAIRS, &SINGLES],
-    lanewise: Some(&lane_kernels!(Avx512Bytes, rows: 16, features: "avx512vnni,avx512bw")),
+    lanewise: Some(&lane_kernels!(Avx512Bytes, rows: [16, 8], features: "avx512vnni,avx512bw")),
     loops: &AVX512_LOOPS,
 };
 
@@ -28,7 +28,7 @@ pub(super) static AVX_VNNI: KernelSet = KernelSet {
     name: "avx-vnni",
     is_supported: || is_x86_feature_detected!("avxvnni") && is_x86_feature_detected!("avx2"),
     gemm: &[&QUADS, &PAIRS, &NARROW_PAIRS, &SINGLES],
-    lanewise: Some(&lane_kernels!(Avx2Bytes, rows: 12, features: "avx2")),
+    lanewise: Some(&lane_kernels!(Avx2Bytes, rows: [12, 6], features: "avx2")),
     loops: &AVX2_LOOPS,
 };
 
@@ -36,7 +36,7 @@ pub(super) static AVX2: KernelSet = KernelSet {
     name: "avx2",
     is_supported: || is_x86_feature_detected!("avx2"),
     gemm: &[&PAIRS, &NARROW_PAIRS, &SINGLES],
-    lanewise: Some(&lane_kernels!(Avx2Shorts, rows: 12, features: "avx2")),
+    lanewise: Some(&lane_kernels!(Avx2Shorts, rows: [12, 6], features: "avx2")),
     loops: &AVX2_LOOPS,
 };
 
