@@ -65,7 +65,9 @@ impl Allocation for HostMemory {
     }
 
     fn write(&self, offset: usize, bytes: &[u8]) -> Result<(), DeviceError> {
-        self.lock()[offset..][..bytes.len()].copy_from_slice(bytes);
+        let block = &mut self.lock()[offset..][..bytes.len()];
+        vta_base::memory::will_fill(block);
+        block.copy_from_slice(bytes);
         Ok(())
     }
 

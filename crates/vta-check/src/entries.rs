@@ -3,11 +3,12 @@
 use std::fmt;
 use std::ops::Range;
 
+use vta_isa::runs::{self, Runs};
 use vta_isa::{Factors, Loops, SramIndex};
 
 /// Entries of one scratchpad, as ascending runs that do not touch.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Entries(Vec<Range<usize>>);
+pub(crate) struct Entries(Runs);
 
 impl Entries {
     /// The entries of `range` that lie below `depth`.
@@ -19,40 +20,12 @@ impl Entries {
     }
 
     /// The entries that one operand of a loop nest names, all of which lie in its scratchpad.
-    ///
-    /// A bit set is doubled along each loop, so the time does not grow with the steps.
     pub(crate) fn of_operand(
-        bases: impl Iterator<Item = SramIndex> + Clone,
+        bases: impl Iterator<Item = SramIndex>,
         factors: Factors,
         loops: &Loops,
     ) -> Entries {
-        let bases = bases.map(|base| base.0 as usize);
-        let (Some(lowest), Some(highest), Ok(reach)) =
-            (bases.clone().min(), bases.clone().max(), usize::try_from(factors.reach(loops)))
-        else {
-            return Entries::default();
-        };
-        let mut words = vec![0u64; (highest - lowest + reach) / 64 + 1];
-        bases.for_each(|base| words[(base - lowest) / 64] |= 1 << ((base - lowest) % 64));
-        for (rounds, factor) in [(loops.iter_in, factors.inner), (loops.iter_out, factors.outer)] {
-            let mut covered = 1;
-            while covered < rounds && factor != 0 {
-                let more = covered.min(rounds - covered);
-                add_shifted(&mut words, more as usize * factor as usize);
-                covered += more;
-            }
-        }
-        let mut entries = Entries::default();
-        for (nth, mut word) in words.into_iter().enumerate() {
-            while word != 0 {
-                let start = word.trailing_zeros();
-                let end = start + (word >> start).trailing_ones();
-                let first = lowest + nth * 64;
-                entries.push(first + start as usize..first + end as usize);
-                word &= u64::MAX.checked_shl(end).unwrap_or(0);
-            }
-        }
-        entries
+        Entries(runs::reached(loops, factors, bases))
     }
 
     pub(crate) fn runs(&self) -> impl Iterator<Item = Range<usize>> {
@@ -60,24 +33,11 @@ impl Entries {
     }
 
     fn push(&mut self, run: Range<usize>) {
-        match self.0.last_mut() {
-            Some(last) if last.end == run.start => last.end = run.end,
-            _ if run.is_empty() => {}
-            _ => self.0.push(run),
-        }
+        runs::push(&mut self.0, run);
     }
 
     fn end(&self) -> usize {
         self.0.last().map_or(0, |last| last.end)
-    }
-}
-
-/// `words |= words << bits`
-fn add_shifted(words: &mut [u64], bits: usize) {
-    let (whole, part) = (bits / 64, bits % 64);
-    for to in (whole..words.len()).rev() {
-        let below = if part != 0 && to > whole { words[to - whole - 1] >> (64 - part) } else { 0 };
-        words[to] |= words[to - whole] << part | below;
     }
 }
 

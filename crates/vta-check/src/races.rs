@@ -28,6 +28,8 @@ pub(crate) struct Races<'a> {
     clocks: Vec<Clock>,
     /// For each scratchpad, the last read and the last write of each entry.
     entries: [[PerEntry<Stamp>; 2]; 5],
+    /// For each scratchpad, the last read and the last write of any entry.
+    latest: [[Stamp; 2]; 5],
     /// For each unit, the transfers of each other unit that it may yet race with.
     transfers: [[Unordered; 3]; 3],
     /// Spans that cover all that the STOREs so far have written where the launch also loads.
@@ -50,8 +52,23 @@ impl<'a> Races<'a> {
             }
         }
         let clocks = clocks(launch, order, |_| None);
-        let (entries, transfers, stored) = Default::default();
-        Races { launch, clocks, entries, transfers, stored, spans }
+        let (entries, latest, transfers, stored) = Default::default();
+        Races { launch, clocks, entries, latest, transfers, stored, spans }
+    }
+
+    /// Whether the instruction at `position` is ordered after all that conflicts with its access to a
+    /// scratchpad, whatever the entries are.
+    pub(crate) fn follows_all(
+        &self,
+        position: usize,
+        scratchpad: Scratchpad,
+        writes: bool,
+    ) -> bool {
+        self.follows(position, self.latest[scratchpad as usize][usize::from(!writes)])
+    }
+
+    fn follows(&self, position: usize, other: Stamp) -> bool {
+        self.clocks[position].follows(self.launch.stream[other.position()].unit(), other)
     }
 
     /// The last instruction of the other unit that conflicts with a read of these entries.
@@ -67,12 +84,16 @@ impl<'a> Races<'a> {
         scratchpad: Scratchpad,
         entries: &Entries,
     ) {
-        let [reads, written] = &mut self.entries[scratchpad as usize];
-        let (own, others) = if writes { (written, reads) } else { (reads, written) };
-        own.fill(entries, Stamp::of(position));
-        let last = others.fold(entries, Stamp::default(), Stamp::max);
-        let other_unit = self.launch.stream[last.position()].unit();
-        if !self.clocks[position].follows(other_unit, last) {
+        let [own, other] = [writes, !writes].map(usize::from);
+        self.entries[scratchpad as usize][own].fill(entries, Stamp::of(position));
+        self.latest[scratchpad as usize][own] = Stamp::of(position);
+        if self.follows_all(position, scratchpad, writes) {
+            return;
+        }
+        let last =
+            self.entries[scratchpad as usize][other].fold(entries, Stamp::default(), Stamp::max);
+        if !self.follows(position, last) {
+            let others = &mut self.entries[scratchpad as usize][other];
             let at_stake = || format!("{scratchpad} {}", others.holding(entries, last));
             report(self.launch, collector, Access { position, writes }, last, false, at_stake);
         }

@@ -370,6 +370,7 @@ impl Walk<'_> {
         let mut reads = operands.map(|operand| Some((operand?.scratchpad, entries_of(operand?))));
         // One token after the later of two loads mends both races, so that one is described.
         if let [Some((Scratchpad::Inp, inp)), Some((_, wgt)), _] = &reads
+            && !self.races.follows_all(self.position, Scratchpad::Wgt, false)
             && self.races.last_writer(Scratchpad::Inp, inp)
                 < self.races.last_writer(Scratchpad::Wgt, wgt)
         {

@@ -51,5 +51,5 @@ pub use index::Value;
 pub use ops::Op;
 pub use placement::{AxisPlacement, check_mesh, parse_mesh, parse_placement, placement_text};
 pub use tiling::Tiling;
-pub use vta_executable::{Engine, EngineError, Executable, PreparedSubgraph};
+pub use vta_executable::{Bytes, Engine, EngineError, Executable, PreparedSubgraph};
 pub use window::{SlidingWindow, Window};

@@ -1,5 +1,6 @@
 //! What an executable needs of an inference engine, for the operators that VTA lacks.
 
+use bytes::Bytes;
 use vta_tensor::{Tensor, TensorType};
 
 /// Why an engine could not prepare or run a model.
@@ -10,7 +11,7 @@ pub trait Engine: Send + Sync {
     /// Makes an ONNX model ready to run on inputs of these types.
     fn prepare(
         &self,
-        onnx: &[u8],
+        onnx: Bytes,
         inputs: &[TensorType],
     ) -> Result<Box<dyn PreparedSubgraph>, EngineError>;
 }

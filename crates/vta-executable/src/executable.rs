@@ -181,9 +181,13 @@ impl Executable {
         self.program.weights.iter().map(named).collect()
     }
 
+    pub(crate) fn stored_weight(&self, port: &Port) -> Option<&Bytes> {
+        self.sections.get(&weight_of(&port.name))
+    }
+
     /// A weight's values, or zeros if it has none.
     pub(crate) fn weight(&self, port: &Port) -> Result<Tensor, ExecutableError> {
-        Ok(match self.sections.get(&weight_of(&port.name)) {
+        Ok(match self.stored_weight(port) {
             Some(bytes) => Tensor::from_bytes(&port.ty, bytes)?,
             None => Tensor::zeros(&port.ty)?,
         })

@@ -32,7 +32,7 @@ impl Executable {
             let mut buffer =
                 JobBuffer::zeroed(&*plan.name, DeviceAddress(plan.address), plan.len());
             if plan.kind != BufferKind::HostVisible {
-                buffer.contents = self.contents(plan).into();
+                buffer.contents = vta_base::memory::copy_of(self.contents(plan));
             } else if written.contains(id) {
                 buffer.contents = host_visible(id, plan)?.unwrap_or_default();
             } else if read.contains(id) {

@@ -27,6 +27,7 @@ pub mod scaling;
 mod simd;
 mod validate;
 
+pub use bytes::Bytes;
 pub use engine::{Engine, EngineError, PreparedSubgraph};
 pub use error::ExecutableError;
 pub use executable::Executable;

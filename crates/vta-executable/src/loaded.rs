@@ -121,7 +121,7 @@ impl Executable {
                 _ => {}
             }
         }
-        let mut weights =
+        let weights =
             first.map_or_else(|| self.host_weights(), |first| Ok(first.weights.clone()))?;
         let (map, mut streams) = (self.memory_map()?, self.streams());
         let prepare = |(position, step): (usize, &Step)| match &step.action {
@@ -137,20 +137,17 @@ impl Executable {
                     return Ok(Prepared::Subgraph(Arc::clone(shared)));
                 }
                 let engine = engine.ok_or_else(|| ExecutableError::NoEngine(name.clone()))?;
-                let model = weights[step.operands[0]].as_ref().expect("a model is a weight");
+                let model = program.weights.iter().find(|port| port.value == step.operands[0]);
+                let model = self.stored_weight(model.expect("a model is a weight"));
                 let inputs = step.operands[1..].iter().map(|&value| program.values[value].clone());
-                let subgraph = engine.prepare(model.as_bytes(), &Vec::from_iter(inputs));
+                let subgraph =
+                    engine.prepare(model.cloned().unwrap_or_default(), &Vec::from_iter(inputs));
                 let failed = |cause| ExecutableError::Engine { name: name.clone(), cause };
                 subgraph.map(|prepared| Prepared::Subgraph(prepared.into())).map_err(failed)
             }
             _ => Ok(Prepared::Nothing),
         };
         let prepared = program.steps.iter().enumerate().map(prepare).collect::<Result<_, _>>()?;
-        let is_taken =
-            |value: ValueId| program.steps.iter().any(|step| taken(step).contains(&value));
-        for port in program.weights.iter().filter(|port| !program.is_output(port.value)) {
-            weights[port.value].take_if(|_| !is_taken(port.value));
-        }
         Ok(Loaded {
             executable: self.clone(),
             device: Arc::clone(device),
@@ -162,10 +159,10 @@ impl Executable {
         })
     }
 
-    /// The weights that the host needs. Most lie packed on the device instead.
+    /// The weights that the host needs in each batch. Most lie packed on the device instead.
     fn host_weights(&self) -> Result<Values, ExecutableError> {
         let program = &*self.program;
-        let operands = program.steps.iter().flat_map(|step| step.operands.iter().copied());
+        let operands = program.steps.iter().flat_map(|step| taken(step).iter().copied());
         let outputs = program.outputs.iter().map(|port| port.value);
         let mut needed = EntitySet::new();
         needed.extend(operands.chain(outputs));
@@ -256,10 +253,6 @@ fn operands(step: &Step, values: &Values) -> Option<Vec<Tensor>> {
 }
 
 impl Program {
-    fn is_output(&self, value: ValueId) -> bool {
-        self.outputs.iter().any(|port| port.value == value)
-    }
-
     /// Keeps a step's results, which must have the types that later steps were planned for.
     fn keep(
         &self,

@@ -25,6 +25,7 @@ mod footprint;
 mod instruction;
 mod memory_map;
 mod order;
+pub mod runs;
 mod stream;
 mod text;
 

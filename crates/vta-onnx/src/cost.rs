@@ -113,7 +113,7 @@ fn nanoseconds_per_unit(
         model.nodes.push(Node::new(operator, &[&*link[0], &names[0]][..arity], &link[1]));
     }
     let (onnx, _) = model.extract(&Vec::from_iter(&model.nodes), &[&names[operators.len()]]);
-    let subgraph = Tract.prepare(&onnx, std::slice::from_ref(input.tensor_type()))?;
+    let subgraph = Tract.prepare(onnx.into(), std::slice::from_ref(input.tensor_type()))?;
     let mut seconds = [0.0; 5];
     for time in &mut seconds {
         let started = Instant::now();

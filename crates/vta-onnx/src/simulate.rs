@@ -43,7 +43,8 @@ pub struct HostRun<'a> {
 impl<'a> HostRun<'a> {
     pub fn new(model: &Model, nodes: Vec<&'a Node>, outputs: &[&str]) -> Result<HostRun<'a>> {
         let (onnx, inputs) = model.extract(&nodes, outputs);
-        let session = Tract.prepare(&onnx, &[]).map_err(|cause| HostRun::failed(&nodes, cause))?;
+        let session =
+            Tract.prepare(onnx.into(), &[]).map_err(|cause| HostRun::failed(&nodes, cause))?;
         Ok(HostRun { session, nodes, inputs })
     }
 

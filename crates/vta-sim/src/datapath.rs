@@ -1,7 +1,7 @@
 //! Computes tensor data: by a vector kernel where one follows the core, else by the plain version.
 
 use vta_hw_config::{Config, Scratchpad};
-use vta_isa::{Operation, Transfer};
+use vta_isa::{Operation, Transfer, runs};
 
 use crate::Memory;
 use crate::batch::{Batch, Task, Work};
@@ -10,10 +10,9 @@ use crate::kernels::{
     Elementwise, Kernels, LaneKernels, LaneStep, Lookahead, Round, Scratch, Sweep,
 };
 use crate::lines::Span;
-use crate::method::Method;
+use crate::method::{Method, portable_amounts};
 use crate::nest::{Nest, Nests};
 use crate::plain::{self, Plain};
-use crate::runs;
 use crate::scratchpads::{Packing, Scratchpads};
 use crate::watchdog::{Expired, Watchdog};
 
@@ -311,7 +310,7 @@ impl Datapath {
 
     /// Whether a shift by a tensor finds amounts with which this core does as the reference does.
     fn has_portable_amounts(&self, nest: &Nest) -> bool {
-        let limit = self.plain.config.value_bits(Scratchpad::Acc) / 2;
+        let limit = portable_amounts(self.plain.config.value_bits(Scratchpad::Acc));
         let all = nest.amounts.iter().map(|run| self.scratchpads.acc.entries(run.clone()));
         // The limit is a power of two, so the amounts' bits can be looked at together.
         all.fold(0, |bits, amounts| amounts.iter().fold(bits, |bits, amount| bits | amount))

@@ -45,7 +45,6 @@ mod order;
 mod plain;
 mod repetitive;
 mod replay;
-mod runs;
 mod scratchpads;
 mod stream;
 mod threads;

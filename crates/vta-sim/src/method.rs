@@ -2,11 +2,11 @@
 
 use vta_hw_config::Scratchpad;
 use vta_isa::cores::{Difference, Differences, Effect};
+use vta_isa::runs::{self, Runs};
 use vta_isa::{Alu, AluOp, Gemm, MicroOp, Operation};
 
 use crate::kernels::{Elementwise, Function, LONG_LOOP};
 use crate::plain::{self, Plain};
-use crate::runs::{self, Runs};
 
 /// How a nest's steps can be run.
 #[derive(Clone, Copy, Debug)]
@@ -44,6 +44,11 @@ impl Method {
             _ => Method::Plain,
         }
     }
+}
+
+/// All cores shift alike by amounts from 0 to under this, which is a power of two.
+pub(crate) const fn portable_amounts(accumulator_bits: u32) -> u32 {
+    accumulator_bits / 2
 }
 
 /// The entries that a shift by a tensor reads, unless it changes one or its imm field turns it round.

@@ -11,16 +11,16 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use vta_hw_config::Scratchpad;
 use vta_isa::cores::{Difference, Differences};
+use vta_isa::runs::{self, Runs};
 use vta_isa::{
     Alu, Codec, Factors, Gemm, INSTRUCTION_BYTES, Instruction, Loops, MicroOp, Operation,
 };
 
 use crate::kernels::{Kernels, LaneStep, Plan};
 use crate::lines::{self, Index, LaneWork, Line, Span};
-use crate::method::{Method, steady_amounts};
+use crate::method::{Method, portable_amounts, steady_amounts};
 use crate::micro_ops::{self, Encoded, MicroOps};
 use crate::plain::Plain;
-use crate::runs::{self, Runs};
 
 /// The token bits of an encoded instruction, which do not change its work.
 const TOKEN_BITS: u128 = 0b111_1000;
@@ -29,7 +29,7 @@ const MAX_ITEMS: u64 = 1 << 22;
 /// The instructions that are found again without a look at their micro-ops.
 const RECENT_NESTS: usize = 32;
 /// The most GEMMs, and the most steps, that are joined into one nest.
-const MAX_JOINED: usize = 16;
+const MAX_JOINED: usize = 64;
 const MAX_JOINED_STEPS: u64 = 1 << 18;
 /// The most steps to an accumulator, on average, in a short dot product.
 const SHORT_DOT_PRODUCT: u64 = 9;
@@ -54,7 +54,8 @@ pub(crate) struct Nest {
     /// A GEMM gets one once it has been run often enough.
     pub(crate) plan: Option<Box<Plan>>,
     written: OnceLock<Runs>,
-    lane_work: OnceLock<Option<LaneWork>>,
+    /// `None` until it has been asked for.
+    lane_work: Option<Option<LaneWork>>,
     dst: Factors,
     /// Where its micro-ops lie in the lists of [`Nests`].
     micro_ops: Range<usize>,
@@ -75,8 +76,8 @@ impl Nest {
     /// Whether one of its [spans](Self::touched) meets some entries.
     #[inline]
     pub(crate) fn may_touch(&self, scratchpad: Scratchpad, entries: &Range<usize>) -> bool {
-        let meets = |span: &Range<usize>| span.start < entries.end && entries.start < span.end;
-        self.touched().iter().any(|(own, span)| *own == scratchpad && meets(span))
+        let entries = Span::of(entries);
+        self.touched().iter().any(|(own, span)| *own == scratchpad && Span::of(span).meets(entries))
     }
 
     fn lines(&self, micro_ops: &[MicroOp]) -> Option<Vec<Line>> {
@@ -193,22 +194,33 @@ impl Nests {
     /// A nest's work, if it goes through its accumulators once and takes no operand from them.
     #[inline]
     pub(crate) fn lane_work(&mut self, index: usize) -> Option<LaneWork> {
-        let Nests { nests, decoded, lines, items, .. } = self;
-        let nest = &nests[index];
-        *nest.lane_work.get_or_init(|| {
-            let (step, immediate) = lines::step_of(&nest.method)?;
-            let own = nest.lines(&decoded[nest.micro_ops.clone()])?;
-            *items += own.len() as u64;
-            let first = lines.len();
-            lines.extend(own);
-            let unusual_bits = match step {
-                LaneStep::ShiftRight if nest.amounts.is_empty() => !31,
-                LaneStep::ShiftRight => !15,
-                _ => 0,
-            };
-            let (written, read) = (Span::of(&nest.spans[0]), Span::of(&nest.spans[1]));
-            let lines = Span::of(&(first..lines.len()));
-            Some(LaneWork { step, immediate, unusual_bits, lines, written, read })
+        let known = self.nests[index].lane_work;
+        known.unwrap_or_else(|| {
+            let found = self.find_lane_work(index);
+            *self.nests[index].lane_work.insert(found)
+        })
+    }
+
+    fn find_lane_work(&mut self, index: usize) -> Option<LaneWork> {
+        let nest = &self.nests[index];
+        let (step, immediate) = lines::step_of(&nest.method)?;
+        let own = nest.lines(self.micro_ops(nest))?;
+        self.items += own.len() as u64;
+        let first = self.lines.len();
+        self.lines.extend(own);
+        // Lane work is for accumulators of 32 bits.
+        let unusual_bits = match step {
+            LaneStep::ShiftRight if nest.amounts.is_empty() => !(i32::BITS - 1),
+            LaneStep::ShiftRight => !(portable_amounts(i32::BITS) - 1),
+            _ => 0,
+        };
+        Some(LaneWork {
+            step,
+            immediate,
+            unusual_bits: unusual_bits.cast_signed(),
+            lines: Span::of(&(first..self.lines.len())),
+            written: Span::of(&nest.spans[0]),
+            read: Span::of(&nest.spans[1]),
         })
     }
 
@@ -231,7 +243,7 @@ impl Nests {
         let nest = &mut self.nests[index];
         if let (Method::Gemm(gemm), None) = (&nest.method, &nest.plan) {
             nest.uses += 1;
-            if Plan::pays(gemm, nest.uses) {
+            if Plan::pays(gemm, nest.steps, nest.uses) {
                 let plan = kernels.plan(&Vec::from_iter(self.gemms(self.get(index))));
                 self.items += plan.items() as u64;
                 self.nests[index].plan = Some(Box::new(plan));
@@ -269,7 +281,7 @@ impl Nests {
             uses: 0,
             plan: None,
             written: OnceLock::new(),
-            lane_work: OnceLock::from(None),
+            lane_work: Some(None),
             amounts: Runs::new(),
             micro_ops: second.micro_ops.clone(),
             ..*second
@@ -414,7 +426,7 @@ impl Nests {
             uses: 0,
             plan: None,
             written: OnceLock::new(),
-            lane_work: OnceLock::new(),
+            lane_work: None,
             dst: factors[0],
             micro_ops: first..self.encoded.len(),
         });

@@ -36,7 +36,7 @@ pub struct Mirror;
 impl Engine for Mirror {
     fn prepare(
         &self,
-        _: &[u8],
+        _: vta_compiler::Bytes,
         _: &[TensorType],
     ) -> Result<Box<dyn PreparedSubgraph>, EngineError> {
         Ok(Box::new(Mirror))

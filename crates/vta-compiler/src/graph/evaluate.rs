@@ -52,7 +52,7 @@ fn run_on_host(
     let engine = engine.ok_or("it is a host subgraph, and there is no inference engine")?;
     let inputs: Vec<Tensor> = operands[1..].iter().copied().cloned().collect();
     let types: Vec<_> = inputs.iter().map(|input| input.tensor_type().clone()).collect();
-    let results = engine.prepare(operands[0].as_bytes(), &types)?.run(&inputs)?;
+    let results = engine.prepare(operands[0].as_bytes().to_vec().into(), &types)?.run(&inputs)?;
     require!(
         results.iter().map(Tensor::tensor_type).eq(declared),
         "its model does not give the results that the graph declares"

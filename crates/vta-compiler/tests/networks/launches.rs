@@ -161,7 +161,7 @@ struct Reverser;
 impl Engine for Reverser {
     fn prepare(
         &self,
-        _: &[u8],
+        _: vta_compiler::Bytes,
         _: &[TensorType],
     ) -> Result<Box<dyn PreparedSubgraph>, EngineError> {
         Ok(Box::new(Reverser))

@@ -222,12 +222,16 @@ impl Fold {
             for row in 0..rows.positions {
                 if seen > 0 {
                     lanes.clear();
-                    lanes.extend((0..pixel).map(|lane| {
-                        let y = (row * rows.step + lane / channels).checked_sub(rows.before);
-                        y.filter(|&y| y < height).map_or(&*padding, |y| {
-                            &planes[(lane % channels * height + y) * length..][..seen]
-                        })
-                    }));
+                    for y in
+                        (0..rows.size).map(|nth| (row * rows.step + nth).checked_sub(rows.before))
+                    {
+                        lanes.extend((0..channels).map(|channel| match y {
+                            Some(y) if y < height => {
+                                &planes[(channel * height + y) * length..][..seen]
+                            }
+                            _ => &*padding,
+                        }));
+                    }
                     interleave(&lanes, &mut line[columns.before * pixel..], pixel);
                 }
                 let first = (image / batch * rows.positions + row) * row_bytes;
@@ -245,17 +249,10 @@ impl Fold {
 
 /// Copies `count` runs of `width` bytes, which lie `steps` apart in the target and in the source.
 fn copy_runs(from: &[u8], into: &mut [u8], width: usize, count: usize, steps: [usize; 2]) {
-    #[cfg(all(target_arch = "arm", target_os = "linux"))]
-    if width == 16 && simd::copy_runs(from, into, count, steps) == count {
-        return;
+    let done = if width == 16 { simd::copy_runs(from, into, count, steps) } else { 0 };
+    for nth in done..count {
+        into[nth * steps[0]..][..width].copy_from_slice(&from[nth * steps[1]..][..width]);
     }
-    let mut copy = |width: usize| {
-        for nth in 0..count {
-            into[nth * steps[0]..][..width].copy_from_slice(&from[nth * steps[1]..][..width]);
-        }
-    };
-    // With the usual width known, each run is one vector move instead of a call.
-    if width == 16 { copy(16) } else { copy(width) }
 }
 
 #[cfg(test)]

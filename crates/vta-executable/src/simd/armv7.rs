@@ -5,7 +5,7 @@
 
 use std::arch::asm;
 
-use super::{PLANES, pixels_in};
+use super::{PLANES, has_runs, pixels_in};
 
 /// Values that a round of a loop takes from each source.
 const ROUND: usize = 8;
@@ -191,9 +191,7 @@ pub(crate) fn deinterleave(from: &[u8], step: usize, planes: &mut [u8], pixels: 
 
 /// Copies `count` runs of 16 bytes, which lie `steps` apart in the target and in the source.
 pub(crate) fn copy_runs(from: &[u8], into: &mut [u8], count: usize, steps: [usize; 2]) -> usize {
-    let end = |step: usize| count.checked_sub(1)?.checked_mul(step)?.checked_add(16);
-    let fits = |len: usize, step: usize| end(step).is_some_and(|end| end <= len);
-    if !fits(into.len(), steps[0]) || !fits(from.len(), steps[1]) || !has_neon() {
+    if !has_runs(into, count, steps[0]) || !has_runs(from, count, steps[1]) || !has_neon() {
         return 0;
     }
     // SAFETY: the processor has NEON, and both slices have so many runs, which is at least one.

@@ -15,6 +15,14 @@ pub(crate) use host::*;
 pub(crate) const PLANES: usize = 8;
 
 /// For how many pixels there are [`PLANES`] bytes, if they lie `step` apart.
+#[inline]
 fn pixels_in(packed: &[u8], step: usize) -> usize {
     packed.len().checked_sub(PLANES).map_or(0, |last| last / step + 1)
+}
+
+/// Whether there are `count` runs of 16 bytes that lie `step` apart, and that is at least one.
+#[inline]
+fn has_runs(bytes: &[u8], count: usize, step: usize) -> bool {
+    let end = || count.checked_sub(1)?.checked_mul(step)?.checked_add(16);
+    end().is_some_and(|end| end <= bytes.len())
 }

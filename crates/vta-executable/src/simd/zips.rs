@@ -1,7 +1,7 @@
 //! Transpositions as rounds of one step, which zips two vectors of bytes. x86-64 and AArch64 both
 //! have that step in every processor.
 
-use super::{PLANES, pixels_in};
+use super::{PLANES, has_runs, pixels_in};
 
 /// Pixels that a round of a loop takes.
 const ROUND: usize = 16;
@@ -47,6 +47,7 @@ fn transpose(mut vectors: [Bytes; PLANES], rows: usize) -> [Bytes; PLANES] {
 
 /// Puts each pixel's values from up to eight planes side by side, `step` bytes after the last
 /// pixel's. With fewer planes, the rest of those eight bytes gets anything.
+#[inline]
 pub(crate) fn interleave(planes: &[&[u8]], into: &mut [u8], step: usize) -> usize {
     let rounds =
         planes.iter().map(|plane| plane.len()).fold(pixels_in(into, step), usize::min) / ROUND;
@@ -55,8 +56,11 @@ pub(crate) fn interleave(planes: &[&[u8]], into: &mut [u8], step: usize) -> usiz
     for first in (0..rounds).map(|round| round * ROUND) {
         let rows = std::array::from_fn(|nth| sources[nth][first / ROUND]);
         let pixels: [[u8; PLANES]; ROUND] = bytemuck::cast(transpose(rows, PLANES));
-        for (pixel, values) in (first..).zip(&pixels) {
-            into[pixel * step..][..PLANES].copy_from_slice(values);
+        let mut place = into[first * step..].as_mut_ptr();
+        for values in pixels {
+            // SAFETY: `pixels_in` has found room for the pixels of all rounds.
+            unsafe { place.cast::<[u8; PLANES]>().write(values) };
+            place = place.wrapping_add(step);
         }
     }
     rounds * ROUND
@@ -77,4 +81,20 @@ pub(crate) fn deinterleave(from: &[u8], step: usize, planes: &mut [u8], pixels: 
         }
     }
     rounds * ROUND
+}
+
+/// Copies `count` runs of 16 bytes, which lie `steps` apart in the target and in the source.
+#[inline]
+pub(crate) fn copy_runs(from: &[u8], into: &mut [u8], count: usize, steps: [usize; 2]) -> usize {
+    if !has_runs(into, count, steps[0]) || !has_runs(from, count, steps[1]) {
+        return 0;
+    }
+    for nth in 0..count {
+        // SAFETY: both slices have so many runs.
+        unsafe {
+            let run = from.as_ptr().add(nth * steps[1]).cast::<Bytes>().read();
+            into.as_mut_ptr().add(nth * steps[0]).cast::<Bytes>().write(run);
+        }
+    }
+    count
 }

@@ -7,7 +7,7 @@ use std::panic::{self, AssertUnwindSafe};
 use std::sync::{Once, OnceLock};
 
 use tract::prelude::*;
-use vta_compiler::{Engine, EngineError, PreparedSubgraph};
+use vta_compiler::{Bytes, Engine, EngineError, PreparedSubgraph};
 use vta_tensor::{DType, Tensor, TensorType};
 
 use self::steps::Steps;
@@ -19,12 +19,12 @@ type Result<T> = std::result::Result<T, EngineError>;
 pub struct Tract;
 
 impl Engine for Tract {
-    fn prepare(&self, onnx: &[u8], _: &[TensorType]) -> Result<Box<dyn PreparedSubgraph>> {
+    fn prepare(&self, onnx: Bytes, _: &[TensorType]) -> Result<Box<dyn PreparedSubgraph>> {
         // A subgraph states the types of its inputs itself.
         guarded(CANNOT_LOAD, || {
-            Ok(match Steps::of(onnx)? {
+            Ok(match Steps::of(onnx.clone())? {
                 Some(steps) => Box::new(steps) as Box<dyn PreparedSubgraph>,
-                None => Box::new(Whole(load(onnx)?.into_runnable()?)),
+                None => Box::new(Whole(load(&onnx)?.into_runnable()?)),
             })
         })
     }

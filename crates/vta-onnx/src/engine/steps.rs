@@ -10,15 +10,21 @@ use prost::Message;
 use prost::bytes::Bytes;
 use tract::prelude::*;
 use vta_compiler::PreparedSubgraph;
-use vta_tensor::Tensor;
+use vta_tensor::{Tensor, TensorType};
 
 use super::{CANNOT_RUN, Result, datum_type, from_engine, guarded, load, to_engine, types_of};
 use crate::fold::needed;
-use crate::proto::{GraphProto, ModelProto, Node, OperatorSet, TensorProto, ValueInfo};
+use crate::proto::{self, GraphProto, ModelProto, Node, OperatorSet, TensorProto, ValueInfo};
+
+/// A table of so many bytes is given to the engine as an operand. As part of a model, it would be
+/// copied four times on its way in.
+const LARGE_TABLE_BYTES: usize = 1 << 20;
 
 /// A model that is ready to run.
 pub(super) struct Steps {
     inputs: Vec<String>,
+    /// The large constants that are only looked up in.
+    tables: HashMap<String, tract::Tensor>,
     steps: Vec<Step>,
     outputs: Vec<String>,
 }
@@ -39,7 +45,28 @@ struct Known {
     variables: HashMap<String, ValueInfo>,
 }
 
+/// Whether a constant is large, and only ever the table of a `Gather`.
+fn is_large_table(constant: &TensorProto, nodes: &[Node]) -> bool {
+    let name = constant.name.as_str();
+    let looks_up = |node: &Node| node.op_type == "Gather" && node.operand(1) != name;
+    constant.raw_data.len() >= LARGE_TABLE_BYTES
+        && nodes.iter().filter(|node| node.reads().contains(&name)).all(looks_up)
+}
+
 impl Known {
+    /// Makes a variable of a constant whose values are plain bytes, and gives those values.
+    fn take_out(&mut self, name: &str) -> Option<tract::Tensor> {
+        let constant = self.constants.get(name)?;
+        let shape: Option<Vec<usize>> =
+            constant.dims.iter().map(|&extent| extent.try_into().ok()).collect();
+        let of = TensorType::new(proto::dtype(constant.data_type)?, shape?);
+        let bytes = Some(&constant.raw_data).filter(|raw| of.bytes().ok() == Some(raw.len()))?;
+        let value = tract::Tensor::from_bytes(datum_type(of.dtype).ok()?, &of.shape, bytes).ok()?;
+        self.constants.remove(name);
+        self.variables.insert(name.into(), ValueInfo::new(name, Some(&of)));
+        Some(value)
+    }
+
     /// The engine's model of one node, or of none, and the names of its inputs.
     fn load(&self, node: Option<&Node>, results: &[&str]) -> Result<(Model, Vec<String>)> {
         let mut graph = GraphProto { node: Vec::from_iter(node.cloned()), ..GraphProto::default() };
@@ -80,16 +107,18 @@ impl Known {
 }
 
 impl Steps {
-    /// `None` if the model has but one node, or cannot be divided because it computes with shapes or
-    /// holds graphs. The importer's subgraphs do neither, but one in a graph file may.
-    pub(super) fn of(onnx: &[u8]) -> Result<Option<Steps>> {
-        let file = ModelProto::decode(Bytes::copy_from_slice(onnx))?;
+    /// `None` if the model has but one node and no large table, or cannot be divided because it computes
+    /// with shapes or holds graphs. The importer's subgraphs do neither, but one in a graph file may.
+    pub(super) fn of(onnx: Bytes) -> Result<Option<Steps>> {
+        let file = ModelProto::decode(onnx)?;
         let graph = file.graph.unwrap_or_default();
         let stands_alone = |node: &Node| {
             !matches!(&*node.op_type, "Shape" | "Size")
                 && node.attribute.iter().all(|attribute| attribute.g.is_none())
         };
-        if graph.node.len() < 2
+        let tables = graph.initializer.iter().filter(|it| is_large_table(it, &graph.node));
+        let tables = Vec::from_iter(tables.map(|table| table.name.clone()));
+        if (graph.node.len() < 2 && tables.is_empty())
             || !file.functions.is_empty()
             || !graph.node.iter().all(stands_alone)
         {
@@ -107,6 +136,8 @@ impl Steps {
         };
         let mut inputs = Vec::from_iter(graph.input.into_iter().map(|input| input.name));
         inputs.retain(|name| !known.constants.contains_key(name));
+        let with_values = |name: String| known.take_out(&name).map(|values| (name, values));
+        let tables = tables.into_iter().filter_map(with_values).collect();
         let outputs = Vec::from_iter(graph.output.into_iter().map(|output| output.name));
 
         let mut steps = Vec::new();
@@ -136,14 +167,15 @@ impl Steps {
             step.last_uses.clone_from(&step.operands);
             step.last_uses.retain(|name| read_later.insert(name.clone()));
         }
-        Ok(Some(Steps { inputs, steps, outputs }))
+        Ok(Some(Steps { inputs, tables, steps, outputs }))
     }
 }
 
 impl PreparedSubgraph for Steps {
     fn run(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
         guarded(CANNOT_RUN, || {
-            let mut values: HashMap<&str, tract::Tensor> = HashMap::new();
+            let tables = self.tables.iter().map(|(name, table)| (name.as_str(), table.clone()));
+            let mut values: HashMap<&str, tract::Tensor> = tables.collect();
             for (name, input) in self.inputs.iter().zip(inputs) {
                 values.insert(name, to_engine(input)?);
             }

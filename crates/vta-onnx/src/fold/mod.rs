@@ -138,7 +138,7 @@ impl Folder {
         let operand = |name: &String| self.model.constants[name].clone();
         let inputs = Vec::from_iter(node.input.iter().take(hidden).map(operand));
         let onnx = self.alone(node, hidden);
-        let values = Tract.prepare(&onnx, &[]).and_then(|prepared| prepared.run(&inputs));
+        let values = Tract.prepare(onnx.into(), &[]).and_then(|prepared| prepared.run(&inputs));
         for (name, value) in node.results().zip(values.map_err(|_| self.unfit(node))?) {
             self.count_computed(name, &value)?;
             self.model.add_constant(name, value);

@@ -185,6 +185,6 @@ fn tabulate(
     }
     alone.types.insert(source.into(), input.tensor_type().clone());
     let (onnx, _) = alone.extract(&nodes, &[&nodes.last()?.output[0]]);
-    let table = Tract.prepare(&onnx, &[]).ok()?.run(&[input]).ok()?.pop()?.into_vec().ok()?;
+    let table = Tract.prepare(onnx.into(), &[]).ok()?.run(&[input]).ok()?.pop()?.into_vec().ok()?;
     Some(Function::new(points, Array2::from_shape_vec((values.len(), columns), table).ok()?))
 }

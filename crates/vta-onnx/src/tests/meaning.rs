@@ -15,7 +15,7 @@ impl Net {
         let nodes: Vec<&Node> = model.nodes.iter().collect();
         let (onnx, _) = model.extract(&nodes, &[&model.outputs[0]]);
         let x = Tensor::new(model.shape("x"), x.to_vec()).unwrap();
-        Tract.prepare(&onnx, &[]).unwrap().run(&[x]).unwrap().remove(0)
+        Tract.prepare(onnx.into(), &[]).unwrap().run(&[x]).unwrap().remove(0)
     }
 
     #[track_caller]

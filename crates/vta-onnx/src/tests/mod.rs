@@ -176,7 +176,7 @@ impl Net {
     /// Each result's values from this model on the engine, and from the import on the simulator, for
     /// inputs that the import has not seen.
     fn results(&self, imported: &Imported) -> Vec<(Vec<f32>, Vec<f32>)> {
-        let float = Tract.prepare(&self.bytes(), &[]).unwrap();
+        let float = Tract.prepare(self.bytes().into(), &[]).unwrap();
         let plan = Compiler::new(Default::default(), Default::default()).plan(&imported.graph);
         let device =
             vta_sim::open(Default::default(), Default::default(), Default::default()).unwrap();

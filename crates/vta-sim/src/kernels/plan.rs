@@ -7,12 +7,12 @@
 use std::ops::Range;
 use std::sync::OnceLock;
 
+use vta_isa::runs::{self, Runs};
 use vta_isa::{Gemm, MicroOp};
 
 use super::gemm::Shape;
 use super::unroll::{Column, Loop, Piece, Roles, Row, Term, offsets};
 use super::windows::Windows;
-use crate::runs::{self, Runs};
 
 /// A round of fewer steps gains nothing from a plan.
 const LEAST_STEPS: usize = 16;
@@ -74,15 +74,16 @@ pub(crate) struct Plan {
 }
 
 impl Plan {
-    /// Whether planning a GEMM that runs `uses` times takes less time than it saves.
+    /// Whether planning a GEMM that runs `uses` times takes less time than it saves. With those that it
+    /// has been joined to, it has `all_steps`.
     #[inline]
-    pub(crate) fn pays(gemm: &Gemm, uses: u64) -> bool {
+    pub(crate) fn pays(gemm: &Gemm, all_steps: u64, uses: u64) -> bool {
         // Roughly, in the time that a plan saves on one step.
         let cost = 512 + 24 * gemm.loops.micro_ops().len() as u64;
         let steps = gemm.loops.steps();
-        steps >= LEAST_STEPS as u64
+        all_steps >= LEAST_STEPS as u64
             && steps.saturating_mul(uses) >= cost
-            && Roles::of(gemm).steps_in_round >= LEAST_STEPS
+            && (all_steps > steps || Roles::of(gemm).steps_in_round >= LEAST_STEPS)
     }
 
     /// Whether a GEMM can share a plan with others.
