@@ -212,7 +212,7 @@ impl<const AT_ONCE: bool> Pass<'_, AT_ONCE> {
     fn compute_batch(&mut self, batch: &Batch) -> Result<(), DeviceError> {
         let nests = &mut self.control.nests;
         if let Some(kernels) = &self.datapath.kernels {
-            batch.possible_gemms().for_each(|index| nests.plan(index, kernels));
+            nests.prepare(batch, kernels);
         }
         let outcome = threads::run(
             self.threads,

@@ -16,7 +16,8 @@ use vta_isa::{
     Alu, Codec, Factors, Gemm, INSTRUCTION_BYTES, Instruction, Loops, MicroOp, Operation,
 };
 
-use crate::kernels::{Kernels, LaneStep, Plan};
+use crate::batch::{Batch, Work};
+use crate::kernels::{Kernels, LaneStep, Plan, fetch_start};
 use crate::lines::{self, Index, LaneWork, Line, Span};
 use crate::method::{Method, portable_amounts, steady_amounts};
 use crate::micro_ops::{self, Encoded, MicroOps};
@@ -247,6 +248,38 @@ impl Nests {
                 let plan = kernels.plan(&Vec::from_iter(self.gemms(self.get(index))));
                 self.items += plan.items() as u64;
                 self.nests[index].plan = Some(Box::new(plan));
+            }
+        }
+    }
+
+    /// Starts to bring into the cache what a batch will need of its nests, and plans those that pay.
+    ///
+    /// A network's weights push its nests out of the cache for every sample. Each step here follows
+    /// one pointer for all tasks, so that their misses overlap.
+    pub(crate) fn prepare(&mut self, batch: &Batch, kernels: &Kernels) {
+        for task in &batch.tasks {
+            match &task.work {
+                Work::Nest { lane_work: Some(work), .. } => {
+                    fetch_start(&self.lines[work.lines.range()])
+                }
+                &Work::Nest { index, .. } => fetch_start(&self.nests[index..=index]),
+                Work::Load(_) | Work::Store(_) => {}
+            }
+        }
+        for index in batch.possible_gemms() {
+            self.plan(index, kernels);
+            self.nests[index]
+                .plan
+                .iter()
+                .for_each(|plan| fetch_start(std::slice::from_ref(&**plan)));
+        }
+        for task in &batch.tasks {
+            if let Work::Nest { index, lane_work: None, .. } = task.work {
+                let nest = &self.nests[index];
+                match &nest.plan {
+                    Some(plan) => plan.fetch(),
+                    None => fetch_start(self.micro_ops(nest)),
+                }
             }
         }
     }

@@ -105,6 +105,16 @@ impl Lookahead {
     }
 }
 
+/// Fetches the start of a list. The processor follows one that is read on from there by itself.
+#[inline(always)]
+pub(crate) fn fetch_start<T>(list: &[T]) {
+    const MOST_BYTES: usize = 8 * LINE_BYTES;
+    let start = list.as_ptr().cast::<u8>();
+    for offset in (0..size_of_val(list).min(MOST_BYTES)).step_by(LINE_BYTES) {
+        prefetch(start.wrapping_add(offset));
+    }
+}
+
 #[inline(always)]
 fn prefetch(_address: *const u8) {
     #[cfg(target_arch = "x86_64")]

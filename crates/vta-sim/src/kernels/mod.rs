@@ -37,7 +37,7 @@ pub(crate) use self::alu::{Elementwise, Function, LONG_LOOP};
 pub(crate) use self::gemm::Round;
 use self::gemm::{GemmKernel, Shape};
 pub(crate) use self::lanewise::{LaneKernels, LaneStep, Link, Links, Operand};
-pub(crate) use self::lookahead::Lookahead;
+pub(crate) use self::lookahead::{Lookahead, fetch_start};
 pub(crate) use self::plan::Plan;
 pub(crate) use self::scratch::Scratch;
 pub(crate) use self::sweep::Sweep;

@@ -10,6 +10,7 @@ use std::sync::OnceLock;
 use vta_isa::runs::{self, Runs};
 use vta_isa::{Gemm, MicroOp};
 
+use super::fetch_start;
 use super::gemm::Shape;
 use super::unroll::{Column, Loop, Piece, Roles, Row, Term, offsets};
 use super::windows::Windows;
@@ -194,6 +195,20 @@ impl Plan {
             }
         }
         [acc, inp, wgt]
+    }
+
+    /// Starts to bring its lists into the cache.
+    #[inline]
+    pub(crate) fn fetch(&self) {
+        fetch_start(&self.products);
+        fetch_start(&self.blocks);
+        fetch_start(&self.columns);
+        fetch_start(&self.weights);
+        fetch_start(&self.rows);
+        match self.windows.get() {
+            Some(windows) => windows.fetch(),
+            None => fetch_start(&self.terms),
+        }
     }
 
     /// The offsets in ACC, INP and WGT entries at which the products are to be run.

@@ -5,6 +5,7 @@
 
 use rustc_hash::FxHashMap;
 
+use super::fetch_start;
 use super::plan::Plan;
 use super::unroll::Term;
 
@@ -101,6 +102,15 @@ impl Windows {
             windows.products.push(share);
         }
         windows
+    }
+
+    /// Starts to bring its lists into the cache.
+    #[inline]
+    pub(super) fn fetch(&self) {
+        fetch_start(&self.products);
+        fetch_start(&self.slots);
+        fetch_start(&self.taps);
+        fetch_start(&self.taps_in_block);
     }
 
     /// In the order of the plan's products.
