@@ -33,14 +33,7 @@ thread_local! {
 /// # Ok::<(), files::FileError>(())
 /// ```
 #[derive(Clone, Debug, Default)]
-pub struct Ledger(Arc<Mutex<Record>>);
-
-#[derive(Debug, Default)]
-struct Record {
-    entries: HashMap<Identity, Entry>,
-    /// The input that was entered last. A file of samples is opened again for each of them.
-    last_input: Option<PathBuf>,
-}
+pub struct Ledger(Arc<Mutex<HashMap<Identity, Entry>>>);
 
 /// One way to recognise a file. A file that exists has both.
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -106,11 +99,7 @@ impl Ledger {
 
     /// Enters an input that is read later, or by other means than this module's.
     pub fn reads(&self, path: &Path) -> Result<(), FileError> {
-        if self.0.lock().last_input.as_deref() != Some(path) {
-            self.enter(path, false)?;
-            self.0.lock().last_input = Some(path.into());
-        }
-        Ok(())
+        self.enter(path, false)
     }
 
     /// Enters an output. Neither it nor its folder need exist yet.
@@ -123,7 +112,7 @@ impl Ledger {
 
     fn enter(&self, path: &Path, is_output: bool) -> Result<(), FileError> {
         let identities = at(path, identities(path))?;
-        let entries = &mut self.0.lock().entries;
+        let entries = &mut *self.0.lock();
         for other in known(entries, &identities) {
             match (is_output, other.is_output) {
                 (false, false) => {}
@@ -139,8 +128,8 @@ impl Ledger {
 
     /// The last guard, for an output that nobody has declared.
     pub(super) fn refuse_input(&self, output: &Path) -> Result<(), FileError> {
-        let (identities, record) = (at(output, identities(output))?, self.0.lock());
-        let input = known(&record.entries, &identities).find(|other| !other.is_output);
+        let (identities, entries) = (at(output, identities(output))?, self.0.lock());
+        let input = known(&entries, &identities).find(|other| !other.is_output);
         input.map_or(Ok(()), |input| Err(Clash::Input(input.path.clone()).refusing(output)))
     }
 }

@@ -1,11 +1,12 @@
 //! A file's bytes, which can be read again from any place.
 
+use std::fs::File;
 use std::io::{self, BufReader, Cursor, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use vta_base::files::{self, FileError};
+use vta_base::files::{self, FileError, Ledger};
 
 /// The most that is taken from a pipe, which has to be kept in memory.
 const MAX_PIPE_BYTES: u64 = 1 << 30;
@@ -27,6 +28,7 @@ impl Source {
     pub(super) fn open(path: &Path) -> Result<Source, FileError> {
         match path.metadata() {
             Ok(file) if file.is_file() => {
+                Ledger::current().reads(path)?;
                 Ok(Source { path: path.into(), len: file.len(), open: None })
             }
             _ => Ok(Source::in_memory(path, files::read_bytes(path, MAX_PIPE_BYTES)?)),
@@ -51,7 +53,7 @@ impl Source {
     fn contents(&self) -> io::Result<Arc<Mutex<dyn Contents>>> {
         match &self.open {
             Some(contents) => Ok(Arc::clone(contents)),
-            None => Ok(Arc::new(Mutex::new(files::open(&self.path).map_err(|error| error.cause)?))),
+            None => Ok(Arc::new(Mutex::new(File::open(&self.path)?))),
         }
     }
 }

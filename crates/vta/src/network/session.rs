@@ -53,13 +53,16 @@ pub struct Totals {
     pub traffic: Option<Traffic>,
 }
 
+/// Gives the batch at a position, or `None` past the last.
+type NextBatch<'a> = dyn FnMut(usize) -> Result<Option<Batch>, NetworkError> + Send + 'a;
+
 /// Hands out batches to threads, each with its position.
-struct Untaken<F> {
-    next_batch: F,
+struct Untaken<'a, 'b> {
+    next_batch: &'a mut NextBatch<'b>,
     position: usize,
 }
 
-impl<F: FnMut(usize) -> Result<Option<Batch>, NetworkError>> Untaken<F> {
+impl Untaken<'_, '_> {
     fn next(&mut self) -> Result<Option<(usize, Batch)>, NetworkError> {
         let position = self.position;
         self.position += 1;
@@ -178,12 +181,13 @@ impl Session {
     pub fn run_within(
         &self,
         batches: &mut Batches,
-        deliver: impl FnMut(Range<usize>, Vec<Tensor>) -> Result<(), NetworkError> + Send,
+        mut deliver: impl FnMut(Range<usize>, Vec<Tensor>) -> Result<(), NetworkError> + Send,
         deadline: &Deadline,
     ) -> Result<Totals, NetworkError> {
         let count = batches.count();
-        let next_batch = |position| (position < count).then(|| batches.take(position)).transpose();
-        self.run_batches(count, next_batch, deliver, deadline)
+        let mut next_batch =
+            |position| (position < count).then(|| batches.take(position)).transpose();
+        self.run_batches(count, &mut next_batch, &mut deliver, deadline)
     }
 
     /// Runs frames as they come, however many there are, and holds only a few at a time. `deliver`
@@ -200,7 +204,7 @@ impl Session {
         let mut frames = frames.fuse();
         let mut failure = None;
         let under_way = Mutex::new(VecDeque::new());
-        let next_batch = |position: usize| {
+        let mut next_batch = |position: usize| {
             let mut pictures = Vec::new();
             while pictures.len() < size
                 && failure.is_none()
@@ -221,11 +225,11 @@ impl Session {
             batch.samples = position * size..position * size + batch.samples.len();
             Ok(Some(batch))
         };
-        let with_pictures = |samples, results| {
+        let mut with_pictures = |samples, results| {
             let pictures = under_way.lock().pop_front().unwrap_or_default();
             deliver(samples, &pictures, results)
         };
-        let totals = self.run_batches(usize::MAX, next_batch, with_pictures, deadline)?;
+        let totals = self.run_batches(usize::MAX, &mut next_batch, &mut with_pictures, deadline)?;
         failure.map_or(Ok(totals), Err)
     }
 
@@ -238,8 +242,8 @@ impl Session {
     fn run_batches(
         &self,
         count: usize,
-        next_batch: impl FnMut(usize) -> Result<Option<Batch>, NetworkError> + Send,
-        deliver: impl Deliver,
+        next_batch: &mut NextBatch,
+        deliver: &mut dyn Deliver,
         deadline: &Deadline,
     ) -> Result<Totals, NetworkError> {
         self.require_results()?;
