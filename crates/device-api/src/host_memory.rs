@@ -65,9 +65,7 @@ impl Allocation for HostMemory {
     }
 
     fn write(&self, offset: usize, bytes: &[u8]) -> Result<(), DeviceError> {
-        let block = &mut self.lock()[offset..][..bytes.len()];
-        vta_base::memory::will_fill(block);
-        block.copy_from_slice(bytes);
+        self.lock()[offset..][..bytes.len()].copy_from_slice(bytes);
         Ok(())
     }
 

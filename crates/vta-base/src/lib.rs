@@ -1,11 +1,11 @@
 //! What the other crates share and is not particular to VTA: reading and writing [`files`], the
 //! [`Deadline`] that ends long work, a [`child`] process, and the framing of a [`message`] between
 //! processes.
+#![forbid(unsafe_code)]
 
 pub mod child;
 mod deadline;
 pub mod files;
-pub mod memory;
 pub mod message;
 mod terminal;
 

@@ -317,7 +317,7 @@ impl Loaded {
     pub fn run_as_job(&self, inputs: &[Tensor]) -> Result<(Inference, Job), ExecutableError> {
         let mut staging = self.staging.lock();
         let inference = self.run_steps(inputs, &Deadline::default(), &mut staging)?;
-        let job = self.executable.job_with(|id, plan| {
+        let job = self.executable.job_with(true, |id, plan| {
             let mut bytes = zeros(plan.size)?;
             self.buffers[id].read(0, &mut bytes)?;
             Ok(Some(bytes))

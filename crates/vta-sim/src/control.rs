@@ -140,7 +140,7 @@ impl Pass<'_, false> {
         if let Some(mut recording) = self.recording.take().filter(|_| can_replay) {
             recording.counters = self.counters;
             recording.threads = threads;
-            *replay = recording.finish(&self.control.plain.config);
+            *replay = recording.finish(&self.control.plain.config, self.memory);
         }
         Ok(completion)
     }
@@ -334,7 +334,7 @@ impl<const AT_ONCE: bool> Pass<'_, AT_ONCE> {
         if load.memory == MemoryType::Uop {
             self.control.micro_ops.load(load, dram);
             if let Some((recording, rows)) = self.recording.as_mut().zip(rows) {
-                recording.note_micro_ops(rows, dram);
+                recording.note_micro_ops(rows);
             }
             return self.watchdog.spend(entries.len() as u64).map_err(|_| self.timed_out(position));
         }

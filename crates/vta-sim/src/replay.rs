@@ -3,8 +3,6 @@
 //! A network launches one stream for every sample. All that `control` works out depends only on the
 //! stream, its micro-ops and the buffers, so it need not be worked out again while those stay the same.
 
-use std::ops::Range;
-
 use vta_hw_config::Config;
 use vta_isa::{Counters, DramRows};
 
@@ -17,8 +15,9 @@ pub(crate) struct Replay {
     pub(crate) counters: Counters,
     /// The threads that the batches were cut for.
     pub(crate) threads: usize,
-    /// Each LOAD of micro-ops, with its part of `micro_ops`.
-    micro_op_loads: Vec<(DramRows, Range<usize>)>,
+    /// Each LOAD of micro-ops, and in the end the spans that cover them.
+    micro_op_loads: Vec<DramRows>,
+    /// The bytes of those spans.
     micro_ops: Vec<u8>,
     /// Spans that cover all that the batches load, and all that they store.
     loaded: Vec<DramRows>,
@@ -29,33 +28,33 @@ fn end(rows: &DramRows) -> u64 {
     rows.start.0 + rows.span()
 }
 
-/// Replaces transfers by single rows that cover them, one for those that overlap. Those that only
-/// touch may lie in two buffers.
-fn merge(all: &mut Vec<DramRows>) {
+/// Replaces transfers by single rows that cover them, one for those that overlap or touch. Those that
+/// only touch may lie in two buffers, and then stay apart.
+fn merge(all: &mut Vec<DramRows>, memory: &dyn Memory) {
     all.sort_unstable_by_key(|rows| rows.start);
     for rows in all.iter_mut() {
         rows.row_bytes = rows.span();
         rows.rows = 1;
     }
     all.dedup_by(|next, kept| {
-        let overlaps = next.start.0 < end(kept);
-        if overlaps {
-            kept.row_bytes = end(kept).max(end(next)) - kept.start.0;
+        let mut both = *kept;
+        both.row_bytes = end(kept).max(end(next)) - kept.start.0;
+        let joins = next.start.0 <= end(kept) && memory.readable(&both).is_ok();
+        if joins {
+            *kept = both;
         }
-        overlaps
+        joins
     });
     all.shrink_to_fit();
 }
 
 impl Replay {
-    pub(crate) fn note_micro_ops(&mut self, rows: DramRows, bytes: &[u8]) {
-        let first = self.micro_ops.len();
-        self.micro_ops.extend_from_slice(bytes);
-        self.micro_op_loads.push((rows, first..self.micro_ops.len()));
+    pub(crate) fn note_micro_ops(&mut self, rows: DramRows) {
+        self.micro_op_loads.push(rows);
     }
 
     /// Ends the recording. A launch that stores to its own micro-ops cannot be replayed.
-    pub(crate) fn finish(mut self, config: &Config) -> Option<Replay> {
+    pub(crate) fn finish(mut self, config: &Config, memory: &dyn Memory) -> Option<Replay> {
         for task in self.batches.iter().flat_map(|batch| &batch.tasks) {
             match task.work {
                 Work::Load(load) => self.loaded.extend(load.dram_rows(config)),
@@ -63,19 +62,24 @@ impl Replay {
                 Work::Nest { .. } => {}
             }
         }
-        merge(&mut self.loaded);
-        merge(&mut self.stored);
-        let is_stored = |(rows, _): &(DramRows, _)| {
+        for rows in [&mut self.micro_op_loads, &mut self.loaded, &mut self.stored] {
+            merge(rows, memory);
+        }
+        for rows in &self.micro_op_loads {
             let next = self.stored.partition_point(|stored| end(stored) <= rows.start.0);
-            self.stored.get(next).is_some_and(|stored| stored.start.0 < end(rows))
-        };
-        (!self.micro_op_loads.iter().any(is_stored)).then_some(self)
+            if self.stored.get(next).is_some_and(|stored| stored.start.0 < end(rows)) {
+                return None;
+            }
+            self.micro_ops.extend_from_slice(memory.readable(rows).ok()?);
+        }
+        Some(self)
     }
 
     /// Whether the micro-ops are as they were, and no transfer would fault.
     pub(crate) fn holds_in(&self, memory: &mut dyn Memory) -> bool {
-        let is_unchanged = |(rows, part): &(DramRows, Range<usize>)| {
-            memory.readable(rows).is_ok_and(|bytes| *bytes == self.micro_ops[part.clone()])
+        let mut known = &self.micro_ops[..];
+        let is_unchanged = |rows: &DramRows| {
+            memory.readable(rows).is_ok_and(|bytes| known.split_off(..bytes.len()) == Some(bytes))
         };
         self.micro_op_loads.iter().all(is_unchanged)
             && self.loaded.iter().all(|rows| memory.readable(rows).is_ok())

@@ -47,7 +47,6 @@ pub fn read_bytes(path: &Path, limit: u64) -> Result<Vec<u8>, FileError> {
         }
         let mut bytes = Vec::new();
         bytes.try_reserve_exact(usize::try_from(size).map_err(|_| too_large())?)?;
-        crate::memory::will_fill(bytes.spare_capacity_mut());
         // A pipe states no size.
         file.take(limit.saturating_add(1)).read_to_end(&mut bytes)?;
         if bytes.len() as u64 > limit { Err(too_large()) } else { Ok(bytes) }

@@ -228,7 +228,7 @@ impl Session {
         let mut findings = first.findings;
         if self.checks_for_report && executable.launches() > 0 {
             let deadline = Deadline::from(&settings.cancellation);
-            findings.extend(executable.job()?.unreliable_findings_within(target, &deadline)?);
+            findings.extend(executable.unreliable_findings_within(target, &deadline)??);
         }
         // The bound is on a sample, as the report's cycles are.
         let mut profiling = profiling.clone();
