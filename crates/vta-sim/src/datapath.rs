@@ -1,7 +1,7 @@
 //! Computes tensor data: by a vector kernel where one follows the core, else by the plain version.
 
 use vta_hw_config::{Config, Scratchpad};
-use vta_isa::{Operation, Transfer, runs};
+use vta_isa::{MemoryType, Operation, Transfer, runs};
 
 use crate::Memory;
 use crate::batch::{Batch, Task, Work};
@@ -58,8 +58,11 @@ impl Dram for Lent<'_> {
     }
 }
 
-/// A LOAD of fewer elements is not worth fetching ahead.
-const LEAST_FETCHED_ELEMENTS: u64 = 4;
+/// Whether to fetch a LOAD's bytes ahead. Inputs have mostly just been stored, and are in the cache.
+fn is_worth_fetching(load: &Transfer) -> bool {
+    const LEAST_ELEMENTS: u64 = 4;
+    load.memory != MemoryType::Inp && load.elements() >= LEAST_ELEMENTS
+}
 
 /// The scratchpads of tensor data, and the kernels that they are laid out for.
 #[derive(Debug)]
@@ -127,7 +130,7 @@ impl Datapath {
         self.prepare_for(batch);
         let tasks = || batch.tasks.iter().enumerate().filter(move |&(nth, _)| chosen(nth));
         let mut upcoming = tasks().filter_map(|(nth, task)| match &task.work {
-            Work::Load(load) if load.elements() >= LEAST_FETCHED_ELEMENTS => Some((nth, load)),
+            Work::Load(load) if is_worth_fetching(load) => Some((nth, load)),
             _ => None,
         });
         let outcome = tasks().try_for_each(|(nth, task)| {
