@@ -124,7 +124,7 @@ unsafe fn add_block<V: Taps, const R: usize>(
         }
         macro_rules! tile {
             ($height:tt, $first:ident) => {{
-                lookahead.fetch_piece();
+                lookahead.fetch(1);
                 let rows = &rows[$first..][..$height];
                 let mut sums = [start; $height];
                 let mut inputs = [origin.inp; $height];

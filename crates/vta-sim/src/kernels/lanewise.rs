@@ -16,6 +16,8 @@ use crate::scratchpads::{Packing, Scratchpads};
 
 /// The lanes of an entry.
 pub(super) const WIDTH: usize = 16;
+/// The pieces of later LOADs that are fetched ahead for each tile.
+const FETCHED_PIECES: usize = 2;
 
 /// A value for each lane.
 #[derive(Clone, Copy, Debug)]
@@ -238,7 +240,7 @@ pub(super) unsafe fn chain<V: Vector, const R: usize>(
     macro_rules! tile {
         ($height:tt, $first:ident) => {
             for lane in (0..WIDTH).step_by(V::LANES) {
-                lookahead.fetch_piece();
+                lookahead.fetch(FETCHED_PIECES);
                 let value = $first * WIDTH + lane;
                 let place = Place {
                     acc: acc.wrapping_add(entries.start * WIDTH + value),

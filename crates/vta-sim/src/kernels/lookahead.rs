@@ -6,7 +6,7 @@ const LINE_BYTES: usize = 64;
 /// Lines are fetched a few at a time, since keeping count of each would take as long as fetching it.
 const PIECE_BYTES: usize = 4 * LINE_BYTES;
 /// No further LOAD is taken on while so many pieces are still to be fetched.
-const ENOUGH_PIECES: usize = 128;
+const ENOUGH_PIECES: usize = 512;
 
 /// The rows of DRAM that a LOAD is going to read. They are only ever prefetched, so they are plain
 /// addresses, which need not stay valid.
@@ -74,20 +74,20 @@ impl Lookahead {
 
     #[inline(always)]
     pub(super) fn advance(&mut self) {
-        for _ in 0..self.pace {
-            self.fetch_piece();
-        }
+        self.fetch(self.pace);
     }
 
     #[inline(always)]
-    pub(super) fn fetch_piece(&mut self) {
-        if self.row.is_empty() && (self.pieces == 0 || !self.start_row()) {
-            return;
-        }
-        let start = self.row.start;
-        self.row.start += PIECE_BYTES;
-        for line in 0..PIECE_BYTES / LINE_BYTES {
-            prefetch(std::ptr::without_provenance(start + line * LINE_BYTES));
+    pub(super) fn fetch(&mut self, pieces: usize) {
+        for _ in 0..pieces {
+            if self.row.is_empty() && (self.pieces == 0 || !self.start_row()) {
+                return;
+            }
+            let start = self.row.start;
+            self.row.start += PIECE_BYTES;
+            for line in 0..PIECE_BYTES / LINE_BYTES {
+                prefetch(std::ptr::without_provenance(start + line * LINE_BYTES));
+            }
         }
     }
 
