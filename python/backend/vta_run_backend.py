@@ -42,6 +42,8 @@ def bundle(flags: Sequence[str]) -> None:
     parser.add_argument("--target")
     parser.add_argument("--no-default-features", action="store_true")
     known, _ = parser.parse_known_args(flags)
+    # Names of functions are a quarter of the wheel. maturin's build sees this too.
+    os.environ.setdefault("CARGO_PROFILE_RELEASE_STRIP", "symbols")
     command = [
         os.environ.get("CARGO", "cargo"),
         "build",

@@ -256,7 +256,8 @@ impl Importer<'_> {
             let GivenSamples { batches, selection } = given;
             return quantise(partition, batches, selection, calibration, self.options);
         }
-        let mut noise = Noise::new(self.original, calibration);
+        let is_measured = calibration != Calibration::None && !partition.layers.is_empty();
+        let mut noise = Noise::new(self.original, is_measured);
         let mut batches = Batches::new(self.original, &mut noise)?;
         let selection = Selection::all(&batches);
         quantise(partition, &mut batches, &selection, calibration, self.options)

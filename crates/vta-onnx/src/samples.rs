@@ -115,8 +115,9 @@ pub(crate) struct Noise<'a> {
 }
 
 impl<'a> Noise<'a> {
-    pub fn new(model: &'a Model, calibration: Calibration) -> Noise<'a> {
-        Noise { model, batches: if calibration == Calibration::None { 1 } else { 16 } }
+    /// One batch is enough unless what the layers make of it `is_measured`.
+    pub fn new(model: &'a Model, is_measured: bool) -> Noise<'a> {
+        Noise { model, batches: if is_measured { 16 } else { 1 } }
     }
 
     /// The range that a quantised model states for an input, or else that of a normalised image.

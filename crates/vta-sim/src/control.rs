@@ -15,7 +15,7 @@ use crate::findings::Findings;
 use crate::micro_ops::MicroOps;
 use crate::nest::Nests;
 use crate::plain::{self, Plain};
-use crate::replay::Replay;
+use crate::replay::{Carried, Replay};
 use crate::stream::Stream;
 use crate::threads::{self, Threads};
 use crate::watchdog::Watchdog;
@@ -51,9 +51,23 @@ impl Control {
         }
     }
 
+    fn carried(&self) -> Carried {
+        Carried {
+            micro_ops: self.micro_ops.all().to_vec(),
+            stale: self.findings.stale.clone(),
+            nest_generation: self.nests.generation,
+        }
+    }
+
+    fn carries(&self, carried: &Carried) -> bool {
+        self.nests.generation == carried.nest_generation
+            && self.micro_ops.all() == carried.micro_ops
+            && self.findings.stale == carried.stale
+    }
+
     /// Runs the instructions at the positions in `order`. Those before a fault take effect.
     ///
-    /// A launch that repeats the one before has a `replay`, which it uses or tries to make.
+    /// A launch that repeats an earlier one has a `replay`, which it uses or tries to make.
     #[expect(clippy::too_many_arguments, reason = "they are the parts of an engine")]
     pub(crate) fn run(
         &mut self,
@@ -121,23 +135,26 @@ impl Pass<'_, false> {
         let threads = self.threads.count();
         if let Some(known) = replay
             && known.threads == threads
+            && self.control.carries(&known.before)
             && known.holds_in(self.memory)
         {
+            self.control.micro_ops.replace_all(&known.after.micro_ops);
+            self.control.findings.stale.clone_from(&known.after.stale);
             self.counters = known.counters;
             let computed = known.batches.iter().try_for_each(|batch| self.compute_batch(batch));
             let completion = self.completion();
             return computed.map(|()| completion);
         }
-        let state = |control: &Control| {
-            (control.micro_ops.all().to_vec(), control.findings.stale().to_vec())
-        };
-        let before = state(self.control);
+        let before = self.control.carried();
         *replay = None;
         self.recording = Some(Replay::default());
         let completion = self.run(order)?;
-        // A replay leaves the control as it is, and brings only the findings that depend on data.
-        let can_replay = completion.findings.is_empty() && state(self.control) == before;
-        if let Some(mut recording) = self.recording.take().filter(|_| can_replay) {
+        // A replay brings only the findings that depend on data.
+        if let Some(mut recording) =
+            self.recording.take().filter(|_| completion.findings.is_empty())
+        {
+            recording.before = before;
+            recording.after = self.control.carried();
             recording.counters = self.counters;
             recording.threads = threads;
             *replay = recording.finish(&self.control.plain.config, self.memory);

@@ -15,7 +15,7 @@ use crate::datapath::Datapath;
 use crate::kernels::Kernels;
 use crate::plain::{self, Plain};
 use crate::repetitive::Repetitive;
-use crate::stream::Stream;
+use crate::stream::Streams;
 use crate::threads::{self, Threads};
 use crate::watchdog::Watchdog;
 use crate::{Memory, Mode, Options};
@@ -32,7 +32,7 @@ pub struct Engine {
     max_steps: u64,
     model: Model,
     tokens: PendingTokens,
-    stream: Stream,
+    streams: Streams,
     control: Control,
     datapath: Datapath,
 }
@@ -55,7 +55,7 @@ impl Engine {
             max_steps: options.max_steps,
             model: Model::new(&config, target),
             tokens: PendingTokens::default(),
-            stream: Stream::default(),
+            streams: Streams::default(),
             control: Control::new(plain, options),
             datapath: Datapath::new(plain, Kernels::named(options.kernel_set()?, &config)),
         })
@@ -138,8 +138,6 @@ impl Engine {
         memory: &mut impl Memory,
         deadline: &Deadline,
     ) -> Result<Completion, DeviceError> {
-        // A replay counts on nothing else having run since it was recorded.
-        self.stream.course = None;
         let watchdog = Watchdog::new(deadline);
         let mut completion = stream.run(&mut self.control, &mut self.datapath, memory, watchdog)?;
         completion.uncounted.take_if(|_| self.mode == Mode::Functional);
@@ -149,12 +147,12 @@ impl Engine {
     /// The first half of a launch, which is all that needs the stream's bytes.
     pub(crate) fn decode(&mut self, stream: &[u8], deadline: &Deadline) -> Result<(), DeviceError> {
         self.model.set_tokens(std::mem::take(&mut self.tokens));
-        self.stream.decode(&self.control.codec, stream, deadline)?;
-        if self.mode != Mode::Timing && self.stream.steps > self.max_steps {
+        self.streams.select(&self.control.codec, stream, deadline)?;
+        if self.mode != Mode::Timing && self.streams.current.steps > self.max_steps {
             return Err(DeviceError::InvalidArgument(format!(
                 "the launch asks for {} GEMM and ALU steps, past the limit of {}: raise \
                  max-steps, or count cycles only",
-                self.stream.steps, self.max_steps
+                self.streams.current.steps, self.max_steps
             )));
         }
         Ok(())
@@ -169,7 +167,9 @@ impl Engine {
         deadline: &Deadline,
     ) -> Result<Completion, DeviceError> {
         let watchdog = Watchdog::new(deadline);
-        let Engine { mode, model, stream, control, datapath, .. } = self;
+        let Engine {
+            mode, model, streams: Streams { current: stream, .. }, control, datapath, ..
+        } = self;
         let mut course = stream.take_course(address, model, &datapath.plain.core, deadline)?;
         let (order, fault) = (&course.schedule.order[..], &course.schedule.fault);
         let stop = last.and_then(|last| order.iter().position(|&ran| ran == last));

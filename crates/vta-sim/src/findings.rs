@@ -14,7 +14,7 @@ pub(crate) struct Findings {
     core: Implementation,
     met: Vec<(Difference, Vec<usize>)>,
     /// For each ACC entry, the difference that a STORE of it would meet.
-    stale: Vec<Option<Difference>>,
+    pub(crate) stale: Vec<Option<Difference>>,
 }
 
 impl Findings {
@@ -39,10 +39,6 @@ impl Findings {
             self.stale.resize(entries.end, None);
         }
         self.stale[entries].fill(cause);
-    }
-
-    pub(crate) fn stale(&self) -> &[Option<Difference>] {
-        &self.stale
     }
 
     pub(crate) fn store(&mut self, entries: Range<usize>, position: usize) {

@@ -78,6 +78,11 @@ impl MicroOps {
         &self.entries
     }
 
+    pub(crate) fn replace_all(&mut self, entries: &[Encoded]) {
+        self.loads += 1;
+        entries.clone_into(&mut self.entries);
+    }
+
     pub(crate) fn get(&self, index: usize) -> Encoded {
         self.entries.get(index % self.wrap).copied().unwrap_or_default()
     }

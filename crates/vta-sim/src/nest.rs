@@ -121,6 +121,8 @@ struct Recent {
 #[derive(Debug, Default)]
 pub(crate) struct Nests {
     nests: Vec<Nest>,
+    /// How often they have been [cleared](Self::clear).
+    pub(crate) generation: u64,
     /// By the instruction's bits and its one micro-op, or a hash of several.
     known: FxHashMap<(u64, u64, u64), usize>,
     /// What became of two GEMMs that came one after the other.
@@ -142,6 +144,7 @@ impl Nests {
 
     /// Forgets all nests, and with them every index that [`meet`](Self::meet) gave.
     pub(crate) fn clear(&mut self) {
+        self.generation += 1;
         self.nests.clear();
         self.known.clear();
         self.joined.clear();

@@ -1,16 +1,31 @@
 //! The batches of a launch, kept for when its stream runs again.
 //!
 //! A network launches one stream for every sample. All that `control` works out depends only on the
-//! stream, its micro-ops and the buffers, so it need not be worked out again while those stay the same.
+//! stream, its micro-ops, the buffers and the state that earlier launches have left, so it need not be
+//! worked out again while those stay the same.
 
 use vta_hw_config::Config;
+use vta_isa::cores::Difference;
 use vta_isa::{Counters, DramRows};
 
 use crate::Memory;
 use crate::batch::{Batch, Work};
+use crate::micro_ops::Encoded;
+
+/// All that `control` carries from one launch to the next.
+#[derive(Debug, Default)]
+pub(crate) struct Carried {
+    pub(crate) micro_ops: Vec<Encoded>,
+    pub(crate) stale: Vec<Option<Difference>>,
+    /// How often the nests have been forgotten, and with them the meaning of a batch's indices.
+    pub(crate) nest_generation: u64,
+}
 
 #[derive(Debug, Default)]
 pub(crate) struct Replay {
+    /// What the launch began with, and what it left.
+    pub(crate) before: Carried,
+    pub(crate) after: Carried,
     pub(crate) batches: Vec<Batch>,
     pub(crate) counters: Counters,
     /// The threads that the batches were cut for.

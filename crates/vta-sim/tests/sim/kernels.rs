@@ -59,9 +59,38 @@ fn a_repeated_launch_agrees_with_one_that_is_worked_out_anew() {
                 _ => program.dram[rng.usize(..micro_op_byte)] ^= 0x55,
             }
             let repeated = program.run_on(&mut engines[0]);
-            // Another stream in between keeps the second engine from remembering this one.
-            Program::new(program.config).run_on(&mut engines[1]);
-            repeated.assert_is(&program.run_on(&mut engines[1]), &format!("seed {seed}"));
+            let anew = program.run_from_page(launch, &mut engines[1]);
+            repeated.assert_is(&anew, &format!("seed {seed}"));
+        }
+    }
+}
+
+/// Each stream depends on what the others have left: the micro-ops, ACC, and whether OUT agrees with it.
+#[test]
+fn streams_that_take_turns_agree_with_ones_that_are_worked_out_anew() {
+    for seed in 0..random::cases() / 40 {
+        let mut rng = Rng::with_seed(seed);
+        let core = Core::ALL[seed as usize % 3];
+        let mut programs = [(); 5].map(|()| Program::new(Config::default()));
+        let [low, high, multiplies, loads_sums, stores] = &mut programs;
+        let loops = low.loops(0, &[micro_op(0, 0, 0)], 1, 30);
+        high.loops(0, &[micro_op(5, 3, 1)], 1, 30);
+        multiplies.load(MemoryType::Inp, 0, &random::bytes(&mut rng, 16 * 40));
+        multiplies.load(MemoryType::Wgt, 0, &random::bytes(&mut rng, 256 * 2));
+        let each = Factors { outer: 0, inner: 1 };
+        multiplies.push(Operation::Gemm(Gemm { loops, dst: each, src: each, ..Gemm::default() }));
+        loads_sums.load(MemoryType::Acc, 10, &random::bytes(&mut rng, 64 * 3));
+        let first = stores.place(MemoryType::Out, &[0; 16 * 30]);
+        stores.push(Operation::Store(row(MemoryType::Out, 0, first, 30)));
+
+        let mut engines = [(); 2].map(|()| stores.engine(core, &options(kernel_sets()[0], 1)));
+        let turns: [usize; 6] = std::array::from_fn(|_| rng.usize(..programs.len()));
+        for (launch, &usual) in (0..48).zip(turns.iter().cycle()) {
+            let program =
+                &programs[if rng.u8(..8) == 0 { rng.usize(..programs.len()) } else { usual }];
+            let repeated = program.run_on(&mut engines[0]);
+            let anew = program.run_from_page(launch, &mut engines[1]);
+            repeated.assert_is(&anew, &format!("launch {launch} of seed {seed}"));
         }
     }
 }

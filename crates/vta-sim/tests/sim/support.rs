@@ -127,8 +127,13 @@ impl Program {
     }
 
     pub fn run_on(&self, engine: &mut Engine) -> State {
+        self.run_from_page(0, engine)
+    }
+
+    /// The page changes no result, but an engine replays only what it has run from the same address.
+    pub fn run_from_page(&self, page: u64, engine: &mut Engine) -> State {
         let mut memory = self.memory();
-        let outcome = engine.run(&self.encoded(), DeviceAddress(0), &mut memory, TIMEOUT);
+        let outcome = engine.run(&self.encoded(), DeviceAddress(page << 12), &mut memory, TIMEOUT);
         let scratchpads = Scratchpad::ALL.map(|scratchpad| {
             engine.entries(scratchpad, 0..self.config.depth(scratchpad)).unwrap()
         });

@@ -116,7 +116,7 @@ pub(super) fn run(args: &GraphArgs) -> anyhow::Result<Status> {
         files::write_atomically_with(path, |file| vta::timing::write_trace(&profiles, file))?;
     }
     output::line(if args.results.json {
-        delivered.json("graph", &name, &report)?.to_string()
+        delivered.json("graph", &name, &report)?
     } else {
         report::text(&name, &report, &delivered.comparisons)
     });

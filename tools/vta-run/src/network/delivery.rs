@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 use vta::Deadline;
 use vta::files::{self, Ledger};
@@ -223,21 +223,37 @@ impl Delivered {
         key: &str,
         file: &str,
         report: &impl Serialize,
-    ) -> anyhow::Result<Value> {
-        let mut json = serde_json::to_value(report)?;
-        json[key] = file.into();
-        let entries = self.seen.iter().map(|(sample, seen)| {
-            let mut entry = json!(seen);
-            entry["sample"] = json!(sample);
-            entry
-        });
-        match self.seen.first() {
-            Some((_, Seen::Top(_))) => json["classes"] = entries.collect(),
-            Some((_, Seen::Boxes(_))) => json["detections"] = entries.collect(),
-            None => {}
+    ) -> anyhow::Result<String> {
+        #[derive(Serialize)]
+        #[serde(rename_all = "lowercase")]
+        enum Samples<'a> {
+            Classes(#[serde(serialize_with = "one_by_one")] &'a [(String, Seen)]),
+            Detections(#[serde(serialize_with = "one_by_one")] &'a [(String, Seen)]),
         }
-        Ok(json)
+        #[derive(Serialize)]
+        struct Whole<'a> {
+            #[serde(flatten)]
+            report: Value,
+            #[serde(flatten)]
+            samples: Option<Samples<'a>>,
+        }
+        let mut report = serde_json::to_value(report)?;
+        report[key] = file.into();
+        let samples = self.seen.first().map(|(_, first)| match first {
+            Seen::Top(_) => Samples::Classes(&self.seen),
+            Seen::Boxes(_) => Samples::Detections(&self.seen),
+        });
+        Ok(serde_json::to_string(&Whole { report, samples })?)
     }
+}
+
+/// Writes what was seen in each sample. As one JSON value, that would take ten times the memory.
+fn one_by_one<S: Serializer>(all: &[(String, Seen)], to: S) -> Result<S::Ok, S::Error> {
+    to.collect_seq(all.iter().map(|(sample, seen)| {
+        let mut entry = json!(seen);
+        entry["sample"] = json!(sample);
+        entry
+    }))
 }
 
 impl Seen {
