@@ -8,7 +8,6 @@ use vta_tensor::{DType, StoredTensor, Tensor, TensorType};
 
 use crate::error::{OnnxError, Result};
 use crate::model::{Bounds, Model};
-use crate::report::Calibration;
 
 /// Samples for a model's inputs, which lie along axis 0 and are read one at a time.
 pub trait Samples {

@@ -320,3 +320,23 @@ fn a_scan_is_unrolled_in_the_models_operator_set() {
     net.graph.output.push(ValueInfo::new("sums", None));
     net.gives(&[1.0, 2.0, 3.0], &[1.0, 3.0, 4.0]);
 }
+
+#[test]
+fn a_large_table_is_looked_up_alone_and_among_other_nodes() {
+    for is_also_summed in [false, true] {
+        let mut net = Net::new(&[3]);
+        let table = net.constant(&[1 << 17, 2], Vec::from_iter((0..1 << 18).map(|nth| nth as f32)));
+        let rows = net.with("Cast", &["x"], &[("to", 7.into())]);
+        let found = net.op("Gather", &[&table, &rows]);
+        let mut expected = [0.0, 1.0, 14.0, 15.0, 262_142.0, 262_143.0];
+        if is_also_summed {
+            let zeros = net.op("Sub", &[&found, &found]);
+            let zero = net.with("ReduceMax", &[&zeros], &[]);
+            let whole = net.op("Add", &[&table, &zero]);
+            let highest = net.with("ReduceMax", &[&whole], &[]);
+            net.op("Sub", &[&found, &highest]);
+            expected = expected.map(|value| value - 262_143.0);
+        }
+        net.gives(&[0.0, 7.0, -1.0], &expected);
+    }
+}

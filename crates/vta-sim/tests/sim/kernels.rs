@@ -316,13 +316,18 @@ fn depthwise_convolutions_agree() {
     for seed in 0..random::cases() / 10 {
         let mut rng = Rng::with_seed(seed);
         let mut program = Program::new(Config::default());
-        let (height, width, taps) = (rng.u32(3..9), rng.u32(3..15), rng.u32(1..10));
-        program.load(MemoryType::Inp, 0, &random::bytes(&mut rng, 16 * 400));
+        let (height, width, taps) = (rng.u32(3..9), rng.u32(3..10), rng.u32(1..16));
+        // The taps of a row are neighbours, dilated, or all on one pixel.
+        let (taps_in_row, dilation) = (rng.u32(3..8), rng.choice([1, 1, 2, 0]).unwrap());
+        let place = |tap: u32| tap / taps_in_row * 16 + tap % taps_in_row * dilation;
+        // No entry follows the last that is read.
+        let last = 200 + (0..taps).map(place).max().unwrap() + (height - 1) * 16 + width - 1;
+        program.load(MemoryType::Inp, 0, &random::bytes(&mut rng, 16 * (last as usize + 1)));
         let weights = Vec::from_iter((0..2 * taps).flat_map(|_| nearly_diagonal(&mut rng)));
         program.load(MemoryType::Wgt, 0, &weights);
         let micro_ops = Vec::from_iter((0..2 * taps).map(|nth| {
             let (block, tap) = (nth % 2, nth / 2);
-            micro_op(200 * block, 200 * block + tap / 3 * 16 + tap % 3, nth)
+            micro_op(200 * block, 200 * block + place(tap), nth)
         }));
         let loops = program.loops(0, &micro_ops, height, width);
         let [dst, src] = [width, 16].map(|outer| Factors { outer, inner: 1 });
@@ -331,6 +336,27 @@ fn depthwise_convolutions_agree() {
         program.stream = program.stream.repeat(20);
         assert_all_sets_agree(&program, Core::ALL[seed as usize % 3], &format!("seed {seed}"));
     }
+}
+
+/// A mean over few channels is so many GEMMs, since a longer one would reuse its accumulators too soon.
+#[test]
+fn a_sum_of_many_tiny_gemms_agrees() {
+    let mut rng = Rng::with_seed(0);
+    let mut program = Program::new(Config::default());
+    program.load(MemoryType::Inp, 0, &random::bytes(&mut rng, 16 * 140));
+    program.load(MemoryType::Wgt, 0, &nearly_diagonal(&mut rng));
+    let loads = program.stream.len();
+    for pixel in 0..70 {
+        let loops = program.loops(0, &[micro_op(0, pixel, 0)], 1, 2);
+        let [dst, src] = [1, 70].map(|inner| Factors { outer: 0, inner });
+        program.push(Operation::Gemm(Gemm { loops, dst, src, ..Gemm::default() }));
+    }
+    // They are planned only after some hundred rounds, each of which a store ends.
+    let first = program.place(MemoryType::Out, &[0; 16 * 2]);
+    program.push(Operation::Store(row(MemoryType::Out, 0, first, 2)));
+    let rounds = program.stream.split_off(loads).repeat(280);
+    program.stream.extend(rounds);
+    assert_all_sets_agree(&program, Core::Hls, "tiny GEMMs");
 }
 
 #[test]

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 /// The binary under test stands in for the one that this builds.
-const CARGO_RUN: &str = "cargo run --release -p vta-run -- ";
+const CARGO_RUN: &str = "cargo run -p vta-run -- ";
 /// CI runs these itself, and they would start this test again or install a program.
 const RUN_BY_CI: [&str; 2] =
     ["cargo test --workspace", "cargo install --locked --path tools/vta-run"];

@@ -6,7 +6,6 @@ use std::io::Cursor;
 use fast_image_resize::images::{TypedImage, TypedImageRef};
 use fast_image_resize::pixels::{U8, U8x3};
 use fast_image_resize::{FilterType, PixelTrait, ResizeAlg, ResizeOptions, Resizer};
-use image::buffer::ConvertBuffer;
 use image::imageops;
 use image::metadata::Orientation;
 use image::{DynamicImage, GrayImage, ImageBuffer, ImageDecoder, ImageError, ImageReader};
@@ -51,10 +50,12 @@ impl Picture {
             if bytes.starts_with(b"\xff\xd8") && !jpeg_reaches_its_end(&bytes) {
                 return Err(self.error("this JPEG image is cut short; copy it again"));
             }
-            let decoded = open(&bytes).and_then(|(decoder, orientation)| {
-                Ok(upright(DynamicImage::from_decoder(decoder)?, orientation))
+            let upright = open(&bytes).and_then(|(decoder, orientation)| {
+                let mut image = DynamicImage::from_decoder(decoder)?;
+                image.apply_orientation(orientation);
+                Ok(image)
             });
-            decoded.map_err(|cause| self.unreadable(&cause))?
+            upright.map_err(|cause| self.unreadable(&cause))?
         };
         if image.width() == 0 || image.height() == 0 {
             return Err(self.error("it has no pixels"));
@@ -122,28 +123,6 @@ fn jpeg_reaches_its_end(bytes: &[u8]) -> bool {
     false
 }
 
-/// As `DynamicImage::apply_orientation`. This and the next take the usual pictures through generic
-/// functions, since the release profile leaves the rest of `image` unoptimised.
-fn upright(mut image: DynamicImage, orientation: Orientation) -> DynamicImage {
-    match (&image, orientation) {
-        (DynamicImage::ImageRgb8(rgb), Orientation::Rotate90) => imageops::rotate90(rgb).into(),
-        (DynamicImage::ImageRgb8(rgb), Orientation::Rotate180) => imageops::rotate180(rgb).into(),
-        (DynamicImage::ImageRgb8(rgb), Orientation::Rotate270) => imageops::rotate270(rgb).into(),
-        _ => {
-            image.apply_orientation(orientation);
-            image
-        }
-    }
-}
-
-fn into_rgb(image: DynamicImage) -> RgbImage {
-    match image {
-        DynamicImage::ImageLuma8(grey) => grey.convert(),
-        DynamicImage::ImageRgba8(rgba) => rgba.convert(),
-        other => other.into_rgb8(),
-    }
-}
-
 /// Grey by the weights of ITU-R BT.601, as Pillow, torchvision and OpenCV make it.
 fn grey(image: &RgbImage) -> GrayImage {
     GrayImage::from_fn(image.width(), image.height(), |column, row| {
@@ -196,10 +175,10 @@ impl ImageFormat {
     fn resize(&self, image: DynamicImage, width: u32, height: u32) -> Vec<u8> {
         let filter = imageops::FilterType::Triangle;
         match (self.channels.len(), self.follows_torchvision) {
-            (1, true) => resize_as_pillow::<U8, _>(&grey(&into_rgb(image)), width, height),
-            (_, true) => resize_as_pillow::<U8x3, _>(&into_rgb(image), width, height),
+            (1, true) => resize_as_pillow::<U8, _>(&grey(&image.into_rgb8()), width, height),
+            (_, true) => resize_as_pillow::<U8x3, _>(&image.into_rgb8(), width, height),
             (1, false) => imageops::resize(&image.into_luma8(), width, height, filter).into_raw(),
-            (_, false) => imageops::resize(&into_rgb(image), width, height, filter).into_raw(),
+            (_, false) => imageops::resize(&image.into_rgb8(), width, height, filter).into_raw(),
         }
     }
 }
