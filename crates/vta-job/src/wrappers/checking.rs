@@ -27,7 +27,8 @@ pub fn checked(device: Arc<dyn Device>) -> Arc<dyn Device> {
     let mut leftovers = Leftovers::new(attributes);
     intercept(device, move |device, launch| {
         let deadline = launch.deadline();
-        let verdict = (verdicts.of(LaunchView::of(launch)?, &state, &deadline))
+        let view = LaunchView::of(launch)?;
+        let verdict = (verdicts.of(&view, &state, &deadline))
             .map_err(|cause| DeviceError::interrupted(cause, "it was being checked"))?;
         let mut findings = verdict.findings.clone();
         findings.iter_mut().for_each(|finding| finding.launch = launches);
@@ -36,7 +37,6 @@ pub fn checked(device: Arc<dyn Device>) -> Arc<dyn Device> {
             return Err(findings.swap_remove(error).into());
         }
         if let Some(program) = launch.program() {
-            let view = LaunchView::of(launch)?;
             let read = |region, offset, bytes: &mut [u8]| view.read(region, offset, bytes);
             let excerpt = leftovers.monitor.excerpt(&view.stream, &view.map, read);
             findings.extend(leftovers.check(program, excerpt, &deadline)?);
@@ -89,11 +89,11 @@ struct Verdicts {
 impl Verdicts {
     fn of(
         &mut self,
-        launch: LaunchView,
+        launch: &LaunchView,
         state: &Arc<Checker>,
         deadline: &Deadline,
     ) -> Result<&Verdict, Interrupted> {
-        if let Some(known) = self.known.iter().position(|known| known.holds_for(&launch, state)) {
+        if let Some(known) = self.known.iter().position(|known| known.holds_for(launch, state)) {
             return Ok(&self.known[known]);
         }
         let (mut after, mut reads) = (Checker::clone(state), Vec::new());
@@ -104,7 +104,8 @@ impl Verdicts {
         };
         let findings = after.check_within(&launch.stream, &launch.map, read, deadline)?;
         let findings = findings.into_iter().map(Finding::in_a_run).collect();
-        let LaunchView { stream, map, .. } = launch;
+        let stream = launch.stream.clone();
+        let map = launch.map.clone();
         // States are told apart by address, so one that has been met before must keep its own.
         let earlier = self.known.iter().rev().find(|known| known.stream == stream);
         let after = match earlier.filter(|known| known.after.same_state(&after)) {
