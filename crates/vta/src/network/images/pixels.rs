@@ -1,6 +1,7 @@
 //! Decoding an image, and bringing it to a model's size and colours.
 
 use std::borrow::Cow;
+use std::cell::Cell;
 use std::io::Cursor;
 
 use fast_image_resize::images::{TypedImage, TypedImageRef};
@@ -8,8 +9,8 @@ use fast_image_resize::pixels::{U8, U8x3};
 use fast_image_resize::{FilterType, PixelTrait, ResizeAlg, ResizeOptions, Resizer};
 use image::imageops;
 use image::metadata::Orientation;
+use image::{ColorType, Pixel, RgbImage, RgbaImage};
 use image::{DynamicImage, GrayImage, ImageBuffer, ImageDecoder, ImageError, ImageReader};
-use image::{Pixel, RgbImage, RgbaImage};
 use vta_tensor::{DType, Tensor};
 
 use super::{ImageFormat, Picture, Placement};
@@ -17,6 +18,14 @@ use crate::network::NetworkError;
 
 /// The grey of a letterbox's bars, which is Ultralytics'.
 const BARS: u8 = 114;
+const FITS: &str = "an image has the bytes of its size";
+/// The most memory that a thread keeps from one picture for the next.
+const MAX_SPARE_BYTES: usize = 64 << 20;
+
+thread_local! {
+    /// The memory of the last picture. Fresh pages would take a fifth of a large photograph's time.
+    static SPARE: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
+}
 
 impl Picture {
     /// Its height and width, once it is upright.
@@ -51,7 +60,7 @@ impl Picture {
                 return Err(self.error("this JPEG image is cut short; copy it again"));
             }
             let upright = open(&bytes).and_then(|(decoder, orientation)| {
-                let mut image = DynamicImage::from_decoder(decoder)?;
+                let mut image = read(decoder)?;
                 image.apply_orientation(orientation);
                 Ok(image)
             });
@@ -103,6 +112,19 @@ fn open(bytes: &[u8]) -> Result<(impl ImageDecoder, Orientation), ImageError> {
     image::Limits::default().reserve(decoder.total_bytes())?;
     let orientation = decoder.orientation()?;
     Ok((decoder, orientation))
+}
+
+/// Decodes an image, and an RGB one into the [`SPARE`] memory.
+fn read(decoder: impl ImageDecoder) -> Result<DynamicImage, ImageError> {
+    if decoder.color_type() != ColorType::Rgb8 {
+        return DynamicImage::from_decoder(decoder);
+    }
+    let (width, height) = decoder.dimensions();
+    let mut bytes = SPARE.take();
+    bytes.clear();
+    bytes.resize(3 * width as usize * height as usize, 0);
+    decoder.read_image(&mut bytes)?;
+    Ok(RgbImage::from_raw(width, height, bytes).expect(FITS).into())
 }
 
 /// Whether a JPEG file has its end-of-image marker. The decoder paints what is missing grey instead
@@ -175,8 +197,8 @@ impl ImageFormat {
     fn resize(&self, image: DynamicImage, width: u32, height: u32) -> Vec<u8> {
         let filter = imageops::FilterType::Triangle;
         match (self.channels.len(), self.follows_torchvision) {
-            (1, true) => resize_as_pillow::<U8, _>(&grey(&image.into_rgb8()), width, height),
-            (_, true) => resize_as_pillow::<U8x3, _>(&image.into_rgb8(), width, height),
+            (1, true) => resize_as_pillow::<U8, _>(grey(&image.into_rgb8()), width, height),
+            (_, true) => resize_as_pillow::<U8x3, _>(image.into_rgb8(), width, height),
             (1, false) => imageops::resize(&image.into_luma8(), width, height, filter).into_raw(),
             (_, false) => imageops::resize(&image.into_rgb8(), width, height, filter).into_raw(),
         }
@@ -185,15 +207,20 @@ impl ImageFormat {
 
 /// Resizes in fixed point, one axis after the other. `P` has the channels of the image.
 fn resize_as_pillow<P: PixelTrait, Colour: Pixel<Subpixel = u8>>(
-    image: &ImageBuffer<Colour, Vec<u8>>,
+    image: ImageBuffer<Colour, Vec<u8>>,
     width: u32,
     height: u32,
 ) -> Vec<u8> {
-    const FITS: &str = "an image has the bytes of its size";
     let mut pixels = vec![0; width as usize * height as usize * size_of::<P>()];
-    let source = TypedImageRef::<P>::from_buffer(image.width(), image.height(), image).expect(FITS);
+    let source =
+        TypedImageRef::<P>::from_buffer(image.width(), image.height(), &image).expect(FITS);
     let mut target = TypedImage::from_buffer(width, height, &mut pixels).expect(FITS);
     let bilinear = ResizeOptions::new().resize_alg(ResizeAlg::Convolution(FilterType::Bilinear));
     Resizer::new().resize_typed(&source, &mut target, &bilinear).expect("nothing is cropped");
+    drop(source);
+    let bytes = image.into_raw();
+    if bytes.capacity() <= MAX_SPARE_BYTES {
+        SPARE.set(bytes);
+    }
     pixels
 }
