@@ -217,7 +217,6 @@ fn resize_as_pillow<P: PixelTrait, Colour: Pixel<Subpixel = u8>>(
     let mut target = TypedImage::from_buffer(width, height, &mut pixels).expect(FITS);
     let bilinear = ResizeOptions::new().resize_alg(ResizeAlg::Convolution(FilterType::Bilinear));
     Resizer::new().resize_typed(&source, &mut target, &bilinear).expect("nothing is cropped");
-    drop(source);
     let bytes = image.into_raw();
     if bytes.capacity() <= MAX_SPARE_BYTES {
         SPARE.set(bytes);
