@@ -23,6 +23,8 @@ use crate::replay::Replay;
 /// which takes about 150 bytes.
 const MAX_KEPT_STREAMS: usize = 512;
 const MAX_KEPT_INSTRUCTIONS: usize = 1 << 18;
+/// A shorter stream is worked out again in a few microseconds, and is not kept.
+const LEAST_KEPT_INSTRUCTIONS: usize = 32;
 /// The instructions of a stream that its mark is made of.
 const MARKED_INSTRUCTIONS: usize = 32;
 
@@ -40,7 +42,7 @@ pub(crate) struct Streams {
 pub(crate) struct Stream {
     /// A hash of a few of its instructions.
     mark: u64,
-    /// Whether its mark had been met before it was decoded.
+    /// Whether it is long enough to keep, and its mark had been met before it was decoded.
     recurs: bool,
     pub(crate) encoded: Vec<[u8; INSTRUCTION_BYTES]>,
     pub(crate) instructions: Vec<Instruction>,
@@ -97,7 +99,8 @@ impl Streams {
             self.marks.clear();
         }
         self.current.mark = mark;
-        self.current.recurs = !self.marks.insert(mark);
+        self.current.recurs =
+            bytes.len() >= LEAST_KEPT_INSTRUCTIONS * INSTRUCTION_BYTES && !self.marks.insert(mark);
         self.current.decode(codec, bytes, deadline)
     }
 

@@ -82,8 +82,12 @@ fn streams_that_take_turns_agree_with_ones_that_are_worked_out_anew() {
         loads_sums.load(MemoryType::Acc, 10, &random::bytes(&mut rng, 64 * 3));
         let first = stores.place(MemoryType::Out, &[0; 16 * 30]);
         stores.push(Operation::Store(row(MemoryType::Out, 0, first, 30)));
+        // Very short streams are not remembered.
+        for program in &mut programs {
+            (0..32).for_each(|_| program.push(Operation::Load(row(MemoryType::Acc, 0, 0, 0))));
+        }
 
-        let mut engines = [(); 2].map(|()| stores.engine(core, &options(kernel_sets()[0], 1)));
+        let mut engines = [(); 2].map(|()| programs[0].engine(core, &options(kernel_sets()[0], 1)));
         let turns: [usize; 6] = std::array::from_fn(|_| rng.usize(..programs.len()));
         for (launch, &usual) in (0..48).zip(turns.iter().cycle()) {
             let program =
