@@ -29,7 +29,7 @@ pub fn check_size(name: &str, of: &TensorType) -> Result<()> {
 }
 
 /// The type that a stored tensor is read as. Integers narrower than a byte are widened to one.
-fn type_of(stored: &TensorProto) -> Result<TensorType> {
+pub fn type_of(stored: &TensorProto) -> Result<TensorType> {
     let name = &stored.name;
     let widened = proto::narrow_limits(stored.data_type).as_ref().map(proto::widened_dtype);
     let Some(dtype) = widened.or(proto::dtype(stored.data_type)) else {

@@ -56,10 +56,6 @@ pub(crate) struct Batch {
     pub(crate) chains: bool,
 }
 
-fn span(rows: &DramRows) -> Range<u64> {
-    rows.start.0..rows.start.0 + rows.span()
-}
-
 impl Batch {
     #[inline]
     pub(crate) fn is_full(&self) -> bool {
@@ -106,7 +102,7 @@ impl Batch {
         self.reach(Scratchpad::Acc, plain::entries_of(&store).end);
         self.tasks.push(Task { position, work: Work::Store(store) });
         self.stored_bytes += rows.rows * rows.row_bytes;
-        let new = span(rows);
+        let new = rows.addresses();
         let gap = |old: &Range<u64>| old.start.max(new.start).saturating_sub(old.end.min(new.end));
         let has_room = self.stored.len() < MAX_STORED_SPANS;
         match self.stored.iter_mut().min_by_key(|old| gap(old)) {
@@ -151,7 +147,7 @@ impl Batch {
     /// Whether one of the tasks may store to `rows`.
     #[inline]
     pub(crate) fn may_store_to(&self, rows: &DramRows) -> bool {
-        let read = span(rows);
+        let read = rows.addresses();
         self.stored.iter().any(|stored| stored.start < read.end && read.start < stored.end)
     }
 

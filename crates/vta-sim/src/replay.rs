@@ -39,10 +39,6 @@ pub(crate) struct Replay {
     stored: Vec<DramRows>,
 }
 
-fn end(rows: &DramRows) -> u64 {
-    rows.start.0 + rows.span()
-}
-
 /// Replaces transfers by single rows that cover them, one for those that overlap or touch. Those that
 /// only touch may lie in two buffers, and then stay apart.
 fn merge(all: &mut Vec<DramRows>, memory: &dyn Memory) {
@@ -53,8 +49,8 @@ fn merge(all: &mut Vec<DramRows>, memory: &dyn Memory) {
     }
     all.dedup_by(|next, kept| {
         let mut both = *kept;
-        both.row_bytes = end(kept).max(end(next)) - kept.start.0;
-        let joins = next.start.0 <= end(kept) && memory.readable(&both).is_ok();
+        both.row_bytes = kept.addresses().end.max(next.addresses().end) - kept.start.0;
+        let joins = next.start.0 <= kept.addresses().end && memory.readable(&both).is_ok();
         if joins {
             *kept = both;
         }
@@ -81,8 +77,8 @@ impl Replay {
             merge(rows, memory);
         }
         for rows in &self.micro_op_loads {
-            let next = self.stored.partition_point(|stored| end(stored) <= rows.start.0);
-            if self.stored.get(next).is_some_and(|stored| stored.start.0 < end(rows)) {
+            let next = self.stored.partition_point(|stored| stored.addresses().end <= rows.start.0);
+            if self.stored.get(next).is_some_and(|stored| stored.start.0 < rows.addresses().end) {
                 return None;
             }
             self.micro_ops.extend_from_slice(memory.readable(rows).ok()?);

@@ -33,7 +33,6 @@ pub(crate) struct Streams {
     pub(crate) current: Stream,
     /// Earlier streams that recur, the one that ran longest ago first.
     kept: VecDeque<Stream>,
-    kept_instructions: usize,
     /// The marks of the streams that have been decoded lately.
     marks: FxHashSet<u64>,
 }
@@ -87,7 +86,6 @@ impl Streams {
         }
         let known =
             self.kept.iter().position(is_it).and_then(|position| self.kept.remove(position));
-        self.kept_instructions -= known.as_ref().map_or(0, |known| known.instructions.len());
         if self.current.recurs {
             self.keep_current();
         }
@@ -110,12 +108,12 @@ impl Streams {
         // It may have had the memory of a much longer one.
         stream.encoded.shrink_to_fit();
         stream.instructions.shrink_to_fit();
-        self.kept_instructions += stream.instructions.len();
         self.kept.push_back(stream);
-        while (self.kept.len() > MAX_KEPT_STREAMS || self.kept_instructions > MAX_KEPT_INSTRUCTIONS)
+        let mut instructions: usize = self.kept.iter().map(|kept| kept.instructions.len()).sum();
+        while (self.kept.len() > MAX_KEPT_STREAMS || instructions > MAX_KEPT_INSTRUCTIONS)
             && let Some(oldest) = self.kept.pop_front()
         {
-            self.kept_instructions -= oldest.instructions.len();
+            instructions -= oldest.instructions.len();
             self.current = oldest;
         }
     }

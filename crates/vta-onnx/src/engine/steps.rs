@@ -10,11 +10,12 @@ use prost::Message;
 use prost::bytes::Bytes;
 use tract::prelude::*;
 use vta_compiler::PreparedSubgraph;
-use vta_tensor::{Tensor, TensorType};
+use vta_tensor::Tensor;
 
 use super::{CANNOT_RUN, Result, datum_type, from_engine, guarded, load, to_engine, types_of};
 use crate::fold::needed;
-use crate::proto::{self, GraphProto, ModelProto, Node, OperatorSet, TensorProto, ValueInfo};
+use crate::proto::{GraphProto, ModelProto, Node, OperatorSet, TensorProto, ValueInfo};
+use crate::stored;
 
 /// A table of so many bytes is given to the engine as an operand. As part of a model, it would be
 /// copied four times on its way in.
@@ -57,9 +58,7 @@ impl Known {
     /// Makes a variable of a constant whose values are plain bytes, and gives those values.
     fn take_out(&mut self, name: &str) -> Option<tract::Tensor> {
         let constant = self.constants.get(name)?;
-        let shape: Option<Vec<usize>> =
-            constant.dims.iter().map(|&extent| extent.try_into().ok()).collect();
-        let of = TensorType::new(proto::dtype(constant.data_type)?, shape?);
+        let of = stored::type_of(constant).ok()?;
         let bytes = Some(&constant.raw_data).filter(|raw| of.bytes().ok() == Some(raw.len()))?;
         let value = tract::Tensor::from_bytes(datum_type(of.dtype).ok()?, &of.shape, bytes).ok()?;
         self.constants.remove(name);
